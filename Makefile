@@ -1,0 +1,50 @@
+# Everything is set up in .venv and build/. To use another torch: make TORCH=torch==2.11.0 ...
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+CXX_FILES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: build demo test lint format bench clean
+
+build: $(VENV)/.has-meshccl
+	@$(BIN)/python python/meshccl/_build.py --work build/binding
+
+demo: build
+	$(BIN)/python examples/train.py $(ARGS)
+
+test: build $(VENV)/.has-test
+	$(BIN)/python -m pytest $(ARGS)
+
+bench: build $(VENV)/.has-bench build/mpi/openmpi build/mpi/mpich
+	$(BIN)/python benchmarks/all_reduce.py --mpi-folder build/mpi $(ARGS)
+
+lint: build $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/python .ci/clang_tidy.py
+
+format: $(VENV)/.has-lint
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf build python/meshccl/_prebuilt
+
+$(VENV)/.has-meshccl: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) '$(TORCH)' numpy
+	$(PIP) --editable .
+	command -v nvcc >/dev/null || $(PIP) 'cuda-toolkit[nvcc]==13.0.*'
+	@touch $@
+
+$(VENV)/.has-%: $(VENV)/.has-meshccl
+	$(PIP) --editable '.[$*]'
+	@touch $@
+
+# Each in a prefix of its own, since both ship an mpiexec and a libmpi.
+build/mpi/%: | $(VENV)/.has-meshccl
+	$(PIP) --no-warn-script-location --ignore-installed --prefix $@ $*

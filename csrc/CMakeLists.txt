@@ -1,0 +1,55 @@
+# The core, which links neither torch nor CUDA, and, given a torch, the binding on top of it.
+# python/meshccl/_build.py drives this; the CUDA kernels are built there too.
+cmake_minimum_required(VERSION 3.20)
+project(meshccl CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+find_package(Threads REQUIRED)
+
+# Without contraction into FMA, every machine computes the same sums and the same prices.
+add_library(meshccl_flags INTERFACE)
+target_compile_options(meshccl_flags INTERFACE -O2 -Wall -Wextra -ffp-contract=off)
+target_include_directories(meshccl_flags INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+  topo/*.cpp schedule/*.cpp schedule/algorithms/*.cpp kernels/*.cpp call/*.cpp
+  cuda/*.cpp host/*.cpp comm/*.cpp)
+add_library(meshccl_core STATIC ${core_sources})
+target_link_libraries(meshccl_core PUBLIC meshccl_flags Threads::Threads ${CMAKE_DL_LIBS})
+
+function(add_instruction_set name)
+  string(TOUPPER ${name} macro)
+  add_library(meshccl_${name} OBJECT kernels/simd/loops.cpp)
+  target_link_libraries(meshccl_${name} PRIVATE meshccl_flags)
+  target_compile_definitions(meshccl_${name} PRIVATE MESHCCL_${macro} MESHCCL_ENTRY=${name}_kernel)
+  target_compile_options(meshccl_${name} PRIVATE -fwrapv ${ARGN})
+  target_sources(meshccl_core PRIVATE $<TARGET_OBJECTS:meshccl_${name}>)
+endfunction()
+
+add_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_instruction_set(avx2 -mavx2 -mf16c)
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  add_instruction_set(neon)
+endif()
+
+if(TORCH_DIR)
+  add_library(meshccl_torch INTERFACE)
+  target_include_directories(meshccl_torch SYSTEM INTERFACE
+    ${TORCH_DIR}/include ${TORCH_DIR}/include/torch/csrc/api/include ${PYTHON_INCLUDE_DIR})
+  # No run path: `import torch` has loaded these by the time the module is.
+  target_link_directories(meshccl_torch INTERFACE ${TORCH_DIR}/lib)
+  target_link_libraries(meshccl_torch INTERFACE c10 torch_cpu torch_python)
+
+  file(GLOB binding_sources CONFIGURE_DEPENDS torch/*.cpp)
+  add_library(_C MODULE ${binding_sources})
+  target_link_libraries(_C PRIVATE meshccl_core meshccl_torch)
+  # In few pieces, since most of the time goes into reading torch's headers.
+  set_target_properties(_C PROPERTIES
+    PREFIX "" SKIP_BUILD_RPATH ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+endif()

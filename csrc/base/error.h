@@ -1,0 +1,54 @@
+// The ways a call can go wrong, and helpers to word them.
+#pragma once
+
+#include <exception>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace meshccl {
+
+// The caller passed something wrong. Nothing was sent, so the group stays usable.
+class UsageError : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+// Communication broke down. The group stays failed.
+class GroupError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The user pressed Ctrl-C during a wait. It carries the exception that the caller should see.
+struct Interrupt {
+  std::exception_ptr reason;
+};
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+template <class Range>
+std::string join(const Range& items, std::string_view separator) {
+  std::ostringstream text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text << before << item;
+    before = separator;
+  }
+  return text.str();
+}
+
+// Throws a UsageError made of `parts` unless `holds`.
+template <class... Parts>
+void require(bool holds, const Parts&... parts) {
+  if (!holds) [[unlikely]] {
+    throw UsageError(concat(parts...));
+  }
+}
+
+}  // namespace meshccl

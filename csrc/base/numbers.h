@@ -1,0 +1,52 @@
+// Integer helpers.
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <numeric>
+#include <string_view>
+#include <vector>
+
+namespace meshccl {
+
+constexpr size_t kKiB = 1024;
+constexpr size_t kMiB = 1024 * kKiB;
+
+template <class Integer>
+constexpr Integer ceil_div(Integer value, Integer divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr size_t round_up(size_t value, size_t unit) {
+  return ceil_div(value, unit) * unit;
+}
+
+constexpr size_t round_down(size_t value, size_t unit) {
+  return value / unit * unit;
+}
+
+// Ranks, blocks and rounds are counted in `int`.
+template <class Container>
+int count_of(const Container& items) {
+  return static_cast<int>(std::size(items));
+}
+
+// first, first + 1, ..., last - 1.
+inline std::vector<int> sequence(int first, int last) {
+  std::vector<int> values(last - first);
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+// Folds `value` into a hash that is the same in every process.
+constexpr uint64_t mix(uint64_t hash, uint64_t value) {
+  hash = (hash + value + 1) * 0x9e3779b97f4a7c15;
+  return hash ^ (hash >> 29);
+}
+
+constexpr uint64_t mix(uint64_t hash, std::string_view text) {
+  for (const char letter : text) hash = mix(hash, static_cast<unsigned char>(letter));
+  return hash;
+}
+
+}  // namespace meshccl

@@ -1,0 +1,66 @@
+#include "call/call.h"
+
+#include <bit>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace meshccl {
+
+void make_average(Call& call, int ranks) {
+  call.reduction.divisor = ranks;
+  // Partial sums travel in the tensor's dtype, where float16 would overflow. Scaling by a power
+  // of two first prevents that, and rounds nothing but subnormals. Two ranks send no partial sum.
+  if (call.reduction.dtype == DType::float16 && ranks > 2) {
+    call.premultiplies = true;
+    call.reduction.factor = 1.0 / std::bit_ceil(static_cast<unsigned>(ranks));
+    call.reduction.divisor *= call.reduction.factor;
+  }
+}
+
+size_t vector_bytes(const Call& call, int ranks) {
+  switch (call.collective) {
+    case Collective::all_gather:
+    case Collective::broadcast:
+      return call.output.bytes();
+    case Collective::scatter:
+      return call.output.bytes() * ranks;
+    case Collective::gather:
+      return call.input.bytes() * ranks;
+    default:
+      return call.input.bytes();
+  }
+}
+
+std::string Signature::title() const {
+  if (number == 0) return "start-up";
+  return concat(device == Device::cuda ? "CUDA " : "", name_of(collective), " #", number);
+}
+
+std::string Signature::description() const {
+  std::string details;
+  if (collective != Collective::barrier) details = concat(bytes, " bytes of ", dtype_name);
+  if (reduces(collective)) details += concat(", ", op_name);
+  if (has_root(collective)) details += concat(", root ", root);
+  return concat(name_of(collective), "(", details, ") by ", algorithm);
+}
+
+Signature sign(const Call& call, Device device, int ranks, std::string_view algorithm) {
+  const size_t bytes = vector_bytes(call, ranks);
+  uint64_t digest = mix(static_cast<uint64_t>(call.collective), call.root);
+  digest = mix(mix(mix(digest, call.dtype_name), call.op_name), algorithm);
+  if (sizes_are_shared(call.collective)) digest = mix(digest, bytes);
+  if (call.collective == Collective::all_gather || call.collective == Collective::reduce_scatter) {
+    // Uneven parts. A flat call and a list of equal parts are the same call.
+    for (const auto* parts : {&call.input.parts, &call.output.parts}) {
+      for (int rank = 0; rank < count_of(*parts); ++rank) {
+        const size_t part_bytes = (*parts)[rank].bytes;
+        if (part_bytes * ranks != bytes) digest = mix(mix(digest, rank), part_bytes);
+      }
+    }
+  }
+  return {0,       device,          call.collective, call.root, bytes,
+          call.dtype_name, call.op_name,    algorithm, digest};
+}
+
+}  // namespace meshccl

@@ -1,0 +1,60 @@
+// One collective call, as both executors see it.
+#pragma once
+
+#include <string>
+
+#include "base/clock.h"
+#include "kernels/reduction.h"
+#include "schedule/binding.h"
+#include "topo/topology.h"
+
+namespace meshccl {
+
+struct Call {
+  Collective collective = Collective::barrier;
+  int root = 0;
+  Operand input{};   // empty on a rank that has none
+  Operand output{};  // either the input's memory, block for block, or apart from it
+  Reduction reduction{};
+  bool premultiplies = false;
+  bool is_floating = false;
+
+  // As the user named them; static strings.
+  std::string_view dtype_name{};
+  std::string_view op_name{};
+
+  Milliseconds timeout{};
+};
+
+// Turns a sum over `ranks` into their mean.
+void make_average(Call& call, int ranks);
+
+// The bytes of the whole vector, as nccl-tests counts them.
+size_t vector_bytes(const Call& call, int ranks);
+
+// All that ranks must agree on about a call.
+struct Signature {
+  uint64_t number = 0;  // from 1, in the order of this group's calls on this device; 0 at start-up
+  Device device = Device::cpu;
+  Collective collective = Collective::barrier;
+  int root = 0;
+  size_t bytes = 0;
+  std::string_view dtype_name{};
+  std::string_view op_name{};
+  std::string_view algorithm{};
+  uint64_t digest = 0;  // of all but the number
+
+  std::string title() const;        // "all_reduce #41"
+  std::string description() const;  // "all_reduce(4096 bytes of Float, SUM) by ring"
+};
+
+Signature sign(const Call& call, Device device, int ranks, std::string_view algorithm);
+
+// A call that was checked, and its plan.
+struct Job {
+  Call call;
+  const Plan* plan = nullptr;
+  Signature signature{};
+};
+
+}  // namespace meshccl

@@ -1,0 +1,43 @@
+#include "comm/history.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace meshccl {
+
+void History::admit(std::span<Job> jobs) {
+  const std::scoped_lock lock(mutex_);
+  for (Job& job : jobs) {
+    job.signature.number = ++calls_by_device_[static_cast<size_t>(job.signature.device)];
+    if (records_.size() < kLength) records_.emplace_back();
+    records_[total_++ % kLength] = job.signature;
+  }
+}
+
+std::vector<Signature> History::recent() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Signature> calls = records_;
+  if (total_ > kLength) std::ranges::rotate(calls, calls.begin() + static_cast<int>(total_ % kLength));
+  return calls;
+}
+
+uint64_t History::total() const {
+  const std::scoped_lock lock(mutex_);
+  return total_;
+}
+
+std::optional<std::string> History::compare(const Greeting& question, int own_rank) const {
+  const std::scoped_lock lock(mutex_);
+  const auto own = std::ranges::find_if(records_, [&](const Signature& call) {
+    return call.device == Device::cpu && call.number == question.call_number;
+  });
+  if (own == records_.end() || own->digest == question.call_digest) return std::nullopt;
+  const std::string description = own->description();
+  return concat("ranks disagree about call #", own->number, ": rank ", question.rank, " made ",
+                question.text(), " and rank ", own_rank, " made ", description,
+                description == question.text() ? " with other sizes for its parts" : "",
+                "; every rank must make the same calls in the same order");
+}
+
+}  // namespace meshccl

@@ -1,0 +1,56 @@
+// Rounds of introductions through the store. Rank 0 collects a card from every rank and publishes
+// them together, so a round takes O(p) operations.
+//
+// The store may hold keys from an earlier group of the same name, or from before a restart. So
+// all keys are under a random session name, and a roster counts only if it has this rank's card.
+#pragma once
+
+#include <cstring>
+#include <functional>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "comm/store.h"
+
+namespace meshccl {
+
+uint64_t random_word();
+
+class Meeting {
+ public:
+  Meeting(Store& store, int rank, int ranks, Milliseconds timeout,
+          std::function<void()> check_interrupt);
+
+  // Every rank's card, by rank. The first round's card must hold something random.
+  template <class Card>
+  std::vector<Card> exchange(const Card& own) {
+    static_assert(std::is_trivially_copyable_v<Card>);
+    const std::string roster = exchange_bytes({reinterpret_cast<const char*>(&own), sizeof own});
+    std::vector<Card> cards(ranks_);
+    if (roster.size() != cards.size() * sizeof own) {
+      throw GroupError("ranks differ in the group's size or in their version of meshccl");
+    }
+    std::memcpy(cards.data(), roster.data(), roster.size());
+    return cards;
+  }
+
+ private:
+  std::string exchange_bytes(const std::string& card);
+  std::string collect(const std::string& card);
+  std::string await_roster(const std::string& card);
+  std::string key(const std::string& name) const;
+  std::vector<int> missing_ranks(int first);
+  bool pause();  // false at the deadline
+
+  Store& store_;
+  int rank_;
+  int ranks_;
+  Milliseconds timeout_;
+  Clock::time_point start_ = Clock::now();
+  std::function<void()> check_interrupt_;
+  std::string session_;
+  int round_ = 0;
+};
+
+}  // namespace meshccl

@@ -1,0 +1,130 @@
+#include "comm/rendezvous.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "base/numbers.h"
+#include "host/socket.h"
+
+namespace meshccl {
+namespace {
+
+// Raised whenever ranks of two builds could no longer work together.
+constexpr int kWireVersion = 1;
+
+struct Card {
+  Token token{};
+  uint64_t settings_digest = 0;
+  std::array<char, 256> settings{};
+  SocketAddress unix_socket;
+  SocketAddress route;  // this rank's address on the way to the store, if it has one
+  uint64_t machine = 0;
+  cpu_set_t cores{};
+};
+
+// The same in every container and network namespace of a machine, which share its cores.
+uint64_t machine_id() {
+  std::string boot_id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
+  return mix(0, boot_id);
+}
+
+void check_settings_agree(const std::vector<Card>& cards) {
+  for (int rank = 1; rank < count_of(cards); ++rank) {
+    require(cards[rank].settings_digest == cards[0].settings_digest, "rank 0 has ",
+            cards[0].settings.data(), " but rank ", rank, " has ", cards[rank].settings.data(),
+            "; give every rank the same");
+  }
+}
+
+// Two ranks share a host if one can reach the other's Unix socket, whatever their host names.
+int lowest_rank_on_host(const std::vector<Card>& cards, int rank) {
+  for (int other = 0; other < rank; ++other) {
+    const int state = Dialling(cards[other].unix_socket).await(Clock::now());
+    if (state == 0 || state == EINPROGRESS) return other;
+  }
+  return rank;
+}
+
+bool is_crowded(const std::vector<Card>& cards, int rank, const Settings& settings) {
+  cpu_set_t cores{};
+  int neighbours = 0;
+  for (const Card& card : cards) {
+    if (card.machine != cards[rank].machine) continue;
+    CPU_OR(&cores, &cores, &card.cores);
+    ++neighbours;
+  }
+  return std::max(neighbours, settings.local_ranks) > CPU_COUNT(&cores);
+}
+
+bool leads_out(const SocketAddress& address) {
+  return address.length > 0 && !address.is_loopback();
+}
+
+SocketAddress tcp_address(const std::vector<Card>& cards, int rank, const Settings& settings,
+                          bool is_one_host) {
+  if (!settings.interfaces.empty()) {
+    const auto named = interface_address(settings.interfaces);
+    require(named.has_value(), settings.interfaces_variable, " is '", settings.interfaces,
+            "', which matches no interface that is up and has an address; see `ip address`");
+    return *named;
+  }
+  const SocketAddress& route = cards[rank].route;
+  if (is_one_host) return route.length > 0 && route.is_loopback() ? route : loopback_address();
+  if (leads_out(route)) return route;
+
+  // The store's own host often finds the store's name on loopback, which others cannot reach.
+  for (const Card& card : cards) {
+    if (!leads_out(card.route)) continue;
+    if (const auto own = address_towards(card.route)) return *own;
+  }
+  const auto any = interface_address("^lo,docker");
+  require(any.has_value(), "the group spans hosts, but rank ", rank,
+          " has no network interface; name one in MESHCCL_SOCKET_IFNAME");
+  return *any;
+}
+
+}  // namespace
+
+Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
+                     const std::string& store_host) {
+  Directory directory;
+  Card own{.token = {random_word(), random_word()},
+           .unix_socket = abstract_unix_address(concat("meshccl-", random_word())),
+           .route = address_towards(store_host).value_or(SocketAddress{}),
+           .machine = machine_id()};
+  const std::string shared = concat("wire version ", kWireVersion, ", ", settings.shared_part());
+  own.settings_digest = mix(0, shared);
+  shared.copy(own.settings.data(), own.settings.size() - 1);
+  sched_getaffinity(0, sizeof own.cores, &own.cores);
+  directory.listeners.push_back(listen_at(own.unix_socket));
+
+  const std::vector<Card> cards = meeting.exchange(own);
+  check_settings_agree(cards);
+  directory.is_crowded = is_crowded(cards, rank, settings);
+
+  std::vector<int>& hosts = directory.host_of_rank;
+  hosts = meeting.exchange(lowest_rank_on_host(cards, rank));
+  directory.is_one_host = std::ranges::max(hosts) == 0;
+  require(directory.is_one_host || settings.transport != Transport::shm,
+          "MESHCCL_TRANSPORT is shm, but rank ", std::ranges::max(hosts),
+          " is on another host than rank 0; use auto");
+  if (settings.transport == Transport::tcp) hosts = sequence(0, count_of(cards));
+
+  // A group that needs no TCP opens no port.
+  std::vector<SocketAddress> ports;
+  if (std::ranges::max(hosts) > 0) {
+    directory.listeners.push_back(
+        listen_at(tcp_address(cards, rank, settings, directory.is_one_host)));
+    ports = meeting.exchange(address_of_socket(directory.listeners.back().get()));
+  }
+  for (int peer = 0; peer < count_of(cards); ++peer) {
+    const bool is_near = hosts[peer] == hosts[rank];
+    directory.contacts.push_back({cards[peer].token, is_near ? cards[peer].unix_socket : ports[peer]});
+  }
+  return directory;
+}
+
+}  // namespace meshccl

@@ -1,0 +1,51 @@
+// Chooses an algorithm for each call, and keeps this rank's plans.
+//
+// In order: the forced spec, MESHCCL_ALGO, the cost model. All three are the same on every rank.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "call/call.h"
+#include "comm/settings.h"
+#include "schedule/cost.h"
+
+namespace meshccl {
+
+class Selector {
+ public:
+  Selector(Device device, Topology topology, int rank, const Settings& settings);
+
+  const Topology& topology() const { return topology_; }
+
+  // Sends nothing. Throws a UsageError for a bad root, or if `forced` implements the collective
+  // but does not fit the group. A repeated call allocates nothing.
+  Job prepare(Call call, const Spec* forced);
+
+ private:
+  struct Algorithm {
+    Spec spec;
+    std::map<std::pair<int, bool>, Plan> plans{};  // by root, and whether it premultiplies
+  };
+
+  struct Menu {
+    std::map<std::string, Algorithm> algorithms;  // by their one spelling
+    std::map<std::string, Algorithm*> forced;     // as typed; null if for another collective
+    Algorithm* from_environment = nullptr;
+    std::optional<PriceList> prices;
+    std::vector<Algorithm*> priced;
+
+    Algorithm* add(const Spec& spec) { return &algorithms.try_emplace(spec.text(), Algorithm{spec}).first->second; }
+  };
+
+  Algorithm& choose(const Call& call, const Spec* forced);
+
+  Device device_;
+  Topology topology_;
+  int rank_;
+  std::mutex mutex_;
+  std::array<Menu, kCollectiveNames.size()> menus_;
+};
+
+}  // namespace meshccl

@@ -1,0 +1,27 @@
+// What the environment variables say.
+#pragma once
+
+#include <array>
+
+#include "schedule/catalogue.h"
+
+namespace meshccl {
+
+enum class Transport : uint8_t { automatic, shm, tcp };
+
+struct Settings {
+  // Throws a UsageError that names the variable.
+  static Settings from_environment();
+
+  // The part that all ranks must have in common, as users would type it.
+  std::string shared_part() const;
+
+  // For each collective, the specs to use wherever they fit, the first one first.
+  std::array<std::vector<Spec>, kCollectiveNames.size()> algorithms;
+  Transport transport = Transport::automatic;
+  std::string interfaces;
+  std::string interfaces_variable;  // the one that `interfaces` came from
+  int local_ranks = 0;              // of the whole job, if the launcher says
+};
+
+}  // namespace meshccl

@@ -1,0 +1,75 @@
+#include "cuda/program.h"
+
+#include "base/error.h"
+
+namespace meshccl::cuda {
+namespace {
+
+using device::Program;
+
+class Packer {
+ public:
+  Packer(Program& program, bool averages) : program_(program), averages_(averages) {}
+
+  void add_lane(const PlanLane& lane) {
+    require(program_.lane_count < Program::kMaxLanes, kTooLarge);
+    for (const PlanRound& round : lane) {
+      const u8 first_step = steps_;
+      for (const Step& send : round.sends) add_step(send);
+      for (const Step& combine : round.combines) add_step(combine);
+      program_.rounds[next(rounds_)] = {first_step, static_cast<u8>(round.sends.size()),
+                                        static_cast<u8>(steps_ - first_step)};
+    }
+    program_.first_round[++program_.lane_count] = rounds_;
+  }
+
+ private:
+  static constexpr const char* kTooLarge =
+      "the algorithm has too many steps for a CUDA kernel at this rank count; choose another";
+
+  static u8 next(u8& used) {
+    require(used < Program::kMaxEntries, kTooLarge);
+    return used++;
+  }
+
+  static u8 place_code(Place place) {
+    if (place.buffer == Buffer::scratch) return Program::kFirstScratchSlot + place.slot;
+    return place.buffer == Buffer::input ? Program::kInput : Program::kOutput;
+  }
+
+  Program::Scale scale_code(Scaling scaling) const {
+    if (scaling == Scaling::first_read) return Program::Scale::multiply;
+    if (scaling == Scaling::last_combine && averages_) return Program::Scale::divide;
+    return Program::Scale::none;
+  }
+
+  void add_step(const Step& step) {
+    program_.steps[next(steps_)] = {ranks_, static_cast<u8>(step.ranks.size()), moves_,
+                                    static_cast<u8>(step.moves.size())};
+    for (const int rank : step.ranks) program_.ranks[next(ranks_)] = rank;
+    for (const Move& move : step.moves) {
+      program_.moves[next(moves_)] = {static_cast<u8>(move.block), place_code(move.from),
+                                      place_code(move.to), scale_code(move.scaling)};
+    }
+  }
+
+  Program& program_;
+  bool averages_;
+  u8 rounds_ = 0;
+  u8 steps_ = 0;
+  u8 moves_ = 0;
+  u8 ranks_ = 0;
+};
+
+}  // namespace
+
+Program pack_program(const Plan& plan, bool averages) {
+  require(plan.blocks.size() <= std::extent_v<decltype(device::Launch::blocks)>,
+          "the algorithm has too many blocks for a CUDA kernel; choose another");
+  Program program{};
+  Packer packer(program, averages);
+  for (const PlanLane& lane : plan.lanes) packer.add_lane(lane);
+  return program;
+}
+
+}  // namespace meshccl::cuda

@@ -1,0 +1,66 @@
+// Messages between two ranks, in order, both ways. No call blocks; waiter.h does the waiting.
+#pragma once
+
+#include <poll.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "host/descriptor.h"
+
+namespace meshccl {
+
+struct Header {
+  uint64_t label = 0;  // for the receiver to check
+  uint32_t bytes = 0;
+  uint32_t kind = 0;
+};
+
+using Piece = std::span<const std::byte>;
+
+enum class Direction : uint8_t { send, receive };
+
+// The same at both ends.
+struct ChannelShape {
+  size_t message_bytes;  // the longest
+  size_t messages;       // how many fit in shared memory, each way
+};
+
+class Channel {
+ public:
+  virtual ~Channel() = default;
+
+  // Sends the pieces as one message. After false, it must be called again with the same message.
+  virtual bool try_send(const Header& header, std::span<const Piece> pieces) = 0;
+
+  // Room to compute a message in place, to be followed by `commit` or by nothing; or null.
+  virtual std::byte* try_reserve(size_t /*bytes*/) { return nullptr; }
+  virtual void commit(const Header& /*header*/) {}
+
+  // The next message's header, or null if it has not come.
+  virtual const Header* try_header() = 0;
+
+  // After `try_header`, the whole payload, or null if some has not come. A transport that has to
+  // copy it somewhere may use `landing`, if that is not null.
+  virtual const std::byte* try_payload(std::byte* landing) = 0;
+
+  // Done with the message.
+  virtual void release() = 0;
+
+  // Asks to be woken, and says what to poll. False if there is already reason to try again.
+  virtual bool prepare_to_sleep(Direction direction, pollfd& watch) = 0;
+  virtual void wake_up() {}
+
+  // Whether the other end is gone. Messages that it sent first can still be read.
+  virtual bool is_closed(Direction direction) const = 0;
+};
+
+std::unique_ptr<Channel> make_tcp_channel(Descriptor socket, const ChannelShape& shape);
+
+// One end makes the memory, and passes it to the other over the Unix socket.
+Descriptor make_channel_memory(const ChannelShape& shape);
+std::unique_ptr<Channel> make_shm_channel(Descriptor socket, const Descriptor& memory,
+                                          const ChannelShape& shape, bool made_memory);
+
+}  // namespace meshccl

@@ -1,0 +1,94 @@
+#include "host/executor.h"
+
+#include <thread>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace meshccl {
+namespace {
+
+// Over a network, several passes are in flight, so that a link's delay is hidden.
+constexpr size_t kNetworkTracks = 2;
+
+// Messages shrink as ranks are added, since a rank may have a channel to each.
+ChannelShape shape_for(const Topology& topology) {
+  const size_t share = round_down(2 * kMiB / topology.ranks(), 4 * kKiB);
+  if (topology.spans_hosts()) return {std::clamp(share, 64 * kKiB, 512 * kKiB), 2};
+  size_t most = 128 * kKiB; size_t slots = 4;
+  if (getenv("X_BYTES")) most = atoi(getenv("X_BYTES"));
+  if (getenv("X_SLOTS")) slots = atoi(getenv("X_SLOTS"));
+  return {std::clamp(share, 16 * kKiB, most), slots};
+}
+
+}  // namespace
+
+HostExecutor::HostExecutor(Switchboard& switchboard, Service service, const Topology& topology)
+    : switchboard_(switchboard),
+      service_(service),
+      tracks_per_lane_(topology.spans_hosts() ? kNetworkTracks : 1),
+      shape_(shape_for(topology)) {}
+
+void HostExecutor::run(const Job& job, Patience patience) {
+  const Plan& plan = *job.plan;
+  const Reduction& reduction = job.call.reduction;
+  bind(plan, job.call.input, job.call.output, blocks_);
+  const Run run{
+      .job = job,
+      .blocks = blocks_,
+      .slicing = slice(plan, largest_bytes(blocks_), shape_.message_bytes, plan.lanes.size()),
+      .tracks = tracks_per_lane_ * plan.lanes.size(),
+      .kernel = fastest_kernel(reduction.dtype, reduction.op),
+      .label = mix(job.signature.digest, job.signature.number),
+  };
+  const size_t busy_tracks = std::min(run.tracks, run.slicing.passes);
+  while (tracks_.size() < busy_tracks) {
+    tracks_.emplace_back(switchboard_, Line{service_, count_of(tracks_)}, shape_);
+  }
+  for (size_t i = 0; i < busy_tracks; ++i) tracks_[i].start(run);
+  try {
+    drive(job, busy_tracks, patience);
+  } catch (const Disagreement& disagreement) {
+    explain(job, disagreement);
+  }
+}
+
+void HostExecutor::drive(const Job& job, size_t busy_tracks, Patience patience) {
+  Waiter waiter(switchboard_, service_, patience, &job.signature);
+  while (true) {
+    stalls_.clear();
+    bool has_moved = false;
+    bool is_done = true;
+    for (size_t i = 0; i < busy_tracks; ++i) {
+      has_moved |= tracks_[i].advance(stalls_);
+      is_done &= tracks_[i].is_done();
+    }
+    if (is_done) return;
+    if (has_moved) {
+      waiter.note_progress();
+    } else if (waiter.wait(stalls_) > job.call.timeout) {
+      throw GroupError(concat("timed out after ", seconds_in(job.call.timeout), " s waiting for ",
+                              name_peers(stalls_),
+                              "; check that every rank makes this call, or raise the timeout"));
+    }
+  }
+}
+
+// The peer knows what it passed. Asked, it fails the group with both sides of the story.
+void HostExecutor::explain(const Job& job, const Disagreement& disagreement) {
+  switchboard_.tell({disagreement.peer}, question_about(job.signature));
+  const Clock::time_point deadline = Clock::now() + 2 * kGrace;
+  while (!switchboard_.has_failed() && Clock::now() < deadline) {
+    std::this_thread::sleep_for(Milliseconds(1));
+  }
+  if (job.call.collective == Collective::all_to_all) {
+    throw GroupError(concat("rank ", disagreement.peer, " does not send the ",
+                            disagreement.expected_bytes,
+                            " bytes that this rank expects of it; check the split sizes"));
+  }
+  throw GroupError(concat("rank ", disagreement.peer, " made another call than ",
+                          job.signature.description(),
+                          "; every rank must make the same calls in the same order"));
+}
+
+}  // namespace meshccl

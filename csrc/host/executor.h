@@ -1,0 +1,30 @@
+// Runs plans on CPU memory, on the calling thread.
+#pragma once
+
+#include <deque>
+
+#include "host/track.h"
+
+namespace meshccl {
+
+class HostExecutor {
+ public:
+  HostExecutor(Switchboard& switchboard, Service service, const Topology& topology);
+
+  // One thread at a time. After an exception the channels are out of step: fail the group.
+  void run(const Job& job, Patience patience);
+
+ private:
+  void drive(const Job& job, size_t busy_tracks, Patience patience);
+  [[noreturn]] void explain(const Job& job, const Disagreement& disagreement);
+
+  Switchboard& switchboard_;
+  Service service_;
+  size_t tracks_per_lane_;
+  ChannelShape shape_;
+  std::deque<Track> tracks_;
+  std::vector<BoundBlock> blocks_;
+  std::vector<Stall> stalls_;
+};
+
+}  // namespace meshccl

@@ -1,0 +1,41 @@
+// The first thing said on every connection between ranks.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace meshccl {
+
+// A rank's secret, which only the store hands out. Nothing is read from a caller who lacks it.
+using Token = std::array<uint64_t, 2>;
+
+// Who uses a channel. Each has channels of its own, so that none holds up another.
+enum class Service : uint8_t { collectives, gpu_setup, point_to_point };
+constexpr int kServiceCount = 3;
+
+enum class Purpose : uint8_t {
+  channel,   // the connection stays open
+  question,  // "I am waiting for you in this call: did you make the same?"
+  failure,   // "the group has failed, and this is why"
+};
+
+struct Greeting {
+  Token token{};
+  int32_t rank = 0;
+  Purpose purpose = Purpose::channel;
+  Service service = Service::collectives;
+  uint16_t track = 0;
+  uint64_t call_number = 0;
+  uint64_t call_digest = 0;
+  std::array<char, 984> letters{};
+
+  void set_text(std::string_view text) { text.copy(letters.data(), letters.size() - 1); }
+
+  std::string_view text() const {
+    const std::string_view all(letters.data(), letters.size());
+    return all.substr(0, all.find('\0'));
+  }
+};
+
+}  // namespace meshccl

@@ -1,0 +1,265 @@
+#include "host/mailbox.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace meshccl {
+namespace {
+
+constexpr Line kLine{Service::point_to_point};
+constexpr ChannelShape kShape{.message_bytes = 64 * kKiB, .messages = 16};
+
+bool wants(const Transfer& receive, int peer) {
+  return receive.peer == peer || receive.peer == kAnySource;
+}
+
+std::string title(const Transfer& transfer) {
+  const std::string peer = transfer.peer == kAnySource ? "any rank" : concat("rank ", transfer.peer);
+  return concat(transfer.direction == Direction::send ? "send to " : "recv from ", peer, " with tag ",
+                transfer.tag);
+}
+
+}  // namespace
+
+Mailbox::Mailbox(Switchboard& switchboard, Patience patience)
+    : switchboard_(switchboard), patience_(patience), thread_([this] { serve(); }) {}
+
+Mailbox::~Mailbox() {
+  {
+    const std::scoped_lock lock(mutex_);
+    is_stopping_ = true;
+  }
+  switchboard_.doorbell(kLine.service).ring();
+  thread_.join();
+}
+
+void Mailbox::post(Transfer transfer) {
+  transfer.deadline = Clock::now() + transfer.timeout;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (error_) std::rethrow_exception(error_);
+    posted_.push_back(std::move(transfer));
+  }
+  switchboard_.doorbell(kLine.service).ring();
+}
+
+void Mailbox::serve() {
+  pthread_setname_np(pthread_self(), "meshccl-p2p");
+  std::exception_ptr error;
+  try {
+    run();
+    error = std::make_exception_ptr(GroupError("the group was destroyed first"));
+  } catch (const std::exception& cause) {
+    error = switchboard_.failed_by(concat("send or recv on rank ", switchboard_.rank(), ": ", cause.what()));
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    error_ = error;
+    active_.splice(active_.end(), posted_);
+  }
+  for (Transfer& transfer : active_) transfer.on_done(transfer.peer, error);
+}
+
+void Mailbox::run() {
+  Waiter waiter(switchboard_, kLine.service, patience_, nullptr);
+  while (true) {
+    switchboard_.throw_if_failed();
+    stalls_.clear();
+    const bool is_stopping = take_posted();
+    bool has_moved = false;
+    for (const int peer : switchboard_.callers(kLine.service)) {
+      incoming_[peer].channel = switchboard_.pick_up(peer, kLine, kShape);
+      has_moved = true;
+    }
+    for (auto& [peer, link] : outgoing_) has_moved |= advance(peer, link);
+    for (auto& [peer, link] : incoming_) has_moved |= advance(peer, link);
+    check_deadlines();
+
+    if (has_moved || active_.empty()) waiter.note_progress();
+    if (has_moved) continue;
+    if (is_stopping) return;
+    if (active_.empty()) {
+      switchboard_.doorbell(kLine.service).await();
+    } else {
+      waiter.wait(stalls_);
+    }
+  }
+}
+
+// Returns whether the mailbox is stopping, in which case nothing more will be posted.
+bool Mailbox::take_posted() {
+  std::unique_lock lock(mutex_);
+  auto next = posted_.empty() ? active_.end() : posted_.begin();
+  active_.splice(active_.end(), posted_);
+  const bool is_stopping = is_stopping_;
+  lock.unlock();
+  while (next != active_.end()) {
+    const auto transfer = next++;
+    if (transfer->direction == Direction::send) {
+      begin_send(transfer);
+    } else {
+      begin_receive(transfer);
+    }
+  }
+  return is_stopping;
+}
+
+void Mailbox::begin_send(Handle send) {
+  Outgoing& link = outgoing_[send->peer];
+  if (!link.channel) link.channel = switchboard_.dial(send->peer, kLine, kShape, send->timeout);
+  const Kind kind = send->data.bytes <= kShape.message_bytes ? Kind::whole : Kind::offer;
+  link.frames.push_back({kind, send, {++offers_made_, send->data.bytes}});
+}
+
+void Mailbox::begin_receive(Handle receive) {
+  if (receive->peer != kAnySource) incoming_.try_emplace(receive->peer);
+  for (auto& [peer, link] : incoming_) {
+    if (!wants(*receive, peer)) continue;
+    const auto arrival = std::ranges::find(link.unmatched, receive->tag, &Arrival::tag);
+    if (arrival == link.unmatched.end()) continue;
+    match(receive, peer, *arrival);
+    link.unmatched.erase(arrival);
+    return;
+  }
+  unmatched_receives_.push_back(receive);
+}
+
+bool Mailbox::advance(int peer, Outgoing& link) {
+  Channel& channel = *link.channel;
+  bool has_moved = false;
+  while (!link.offered.empty()) {
+    const Header* accept = channel.try_header();
+    if (accept == nullptr) {
+      stalls_.push_back({peer, &channel, Direction::receive});
+      break;
+    }
+    link.frames.push_back({Kind::part, link.offered.at(accept->label), {accept->label, 0}});
+    link.offered.erase(accept->label);
+    channel.release();
+    has_moved = true;
+  }
+  while (!link.frames.empty() && try_frame(link)) has_moved = true;
+  if (!link.frames.empty()) stalls_.push_back({peer, &channel, Direction::send});
+  return has_moved;
+}
+
+bool Mailbox::try_frame(Outgoing& link) {
+  const auto [kind, send, offer] = link.frames.front();
+  const size_t bytes = std::min(send->data.bytes - send->moved_bytes, kShape.message_bytes);
+  const Piece piece = kind == Kind::offer ? std::as_bytes(std::span(&offer, 1))
+                                          : Piece(send->data.data + send->moved_bytes, bytes);
+  const Header header{kind == Kind::part ? offer.id : static_cast<uint64_t>(send->tag),
+                      static_cast<uint32_t>(piece.size()), static_cast<uint32_t>(kind)};
+  if (!link.channel->try_send(header, {&piece, 1})) return false;
+
+  if (kind == Kind::offer) {
+    link.offered.emplace(offer.id, send);
+  } else {
+    send->moved_bytes += bytes;
+    if (send->moved_bytes < send->data.bytes) return true;
+    finish(send);
+  }
+  link.frames.pop_front();
+  return true;
+}
+
+// A peer is read only while something is wanted of it, so a fast sender is held back.
+bool Mailbox::advance(int peer, Incoming& link) {
+  bool has_moved = false;
+  while (!link.accepts.empty()) {
+    if (!link.channel->try_send({link.accepts.front(), 0, static_cast<uint32_t>(Kind::accept)}, {})) {
+      stalls_.push_back({peer, link.channel.get(), Direction::send});
+      break;
+    }
+    link.accepts.pop_front();
+    has_moved = true;
+  }
+
+  const auto awaits = [&](int source) {
+    return std::ranges::any_of(unmatched_receives_,
+                               [&](Handle receive) { return receive->peer == source; });
+  };
+  const bool is_essential = !link.filling.empty() || awaits(peer);
+  if (!is_essential && !awaits(kAnySource)) return has_moved;
+  if (link.channel && try_read(peer, link)) return true;
+  stalls_.push_back({peer, link.channel.get(), Direction::receive, is_essential});
+  return has_moved;
+}
+
+bool Mailbox::try_read(int peer, Incoming& link) {
+  const Header* header = link.channel->try_header();
+  if (header == nullptr) return false;
+  const auto kind = static_cast<Kind>(header->kind);
+
+  if (kind == Kind::part) {
+    const auto receive = link.filling.at(header->label);
+    if (header->bytes > receive->data.bytes - receive->moved_bytes) {
+      throw GroupError(concat("rank ", peer, " sent more than it offered"));
+    }
+    std::byte* to = receive->data.data + receive->moved_bytes;
+    const std::byte* payload = link.channel->try_payload(to);
+    if (payload == nullptr) return false;
+    if (payload != to) std::memcpy(to, payload, header->bytes);
+    receive->moved_bytes += header->bytes;
+    if (receive->moved_bytes == receive->data.bytes) {
+      link.filling.erase(header->label);
+      finish(receive);
+    }
+    link.channel->release();
+    return true;
+  }
+
+  const std::byte* payload = link.channel->try_payload(nullptr);
+  if (payload == nullptr) return false;
+  Arrival arrival{static_cast<int>(header->label), std::nullopt, {}};
+  if (kind == Kind::offer) std::memcpy(&arrival.offer.emplace(), payload, sizeof(Offer));
+  if (kind == Kind::whole) arrival.whole.assign(payload, payload + header->bytes);
+  link.channel->release();
+
+  const auto receive = std::ranges::find_if(unmatched_receives_, [&](Handle posted) {
+    return wants(*posted, peer) && posted->tag == arrival.tag;
+  });
+  if (receive == unmatched_receives_.end()) {
+    link.unmatched.push_back(std::move(arrival));
+  } else {
+    match(*receive, peer, arrival);
+    unmatched_receives_.erase(receive);
+  }
+  return true;
+}
+
+void Mailbox::match(Handle receive, int peer, const Arrival& arrival) {
+  receive->peer = peer;
+  const size_t bytes = arrival.offer ? arrival.offer->bytes : arrival.whole.size();
+  if (bytes != receive->data.bytes) {
+    throw GroupError(concat(title(*receive), " expects ", receive->data.bytes, " bytes, but ", bytes,
+                            " were sent; pass the same shape and dtype on both ranks"));
+  }
+  if (arrival.offer) {
+    incoming_[peer].accepts.push_back(arrival.offer->id);
+    incoming_[peer].filling.emplace(arrival.offer->id, receive);
+  } else {
+    std::ranges::copy(arrival.whole, receive->data.data);
+    finish(receive);
+  }
+}
+
+void Mailbox::finish(Handle transfer) {
+  transfer->on_done(transfer->peer, nullptr);
+  active_.erase(transfer);
+}
+
+void Mailbox::check_deadlines() const {
+  const Clock::time_point now = Clock::now();
+  for (const Transfer& transfer : active_) {
+    if (now <= transfer.deadline) continue;
+    throw GroupError(concat(title(transfer), " timed out after ", seconds_in(transfer.timeout),
+                            " s; check that the other rank makes the matching call, or raise the "
+                            "timeout"));
+  }
+}
+
+}  // namespace meshccl

@@ -1,0 +1,108 @@
+// Send and receive, matched by rank and tag, on a thread and channels of their own.
+//
+// A short message is sent at once and kept by its receiver. A long one is offered, and streamed
+// once its receive is posted. So an unmatched message holds up no other tag and no collective.
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "host/waiter.h"
+
+namespace meshccl {
+
+constexpr int kAnySource = -1;
+
+struct Transfer {
+  Direction direction;
+  int peer;
+  int tag;
+  Region data;
+  Milliseconds timeout;
+  // Runs on the mailbox's thread, with the rank at the other end.
+  std::function<void(int peer, std::exception_ptr error)> on_done;
+
+  Clock::time_point deadline{};
+  size_t moved_bytes = 0;
+};
+
+class Mailbox {
+ public:
+  Mailbox(Switchboard& switchboard, Patience patience);
+  Mailbox(const Mailbox&) = delete;
+  Mailbox& operator=(const Mailbox&) = delete;
+
+  // Sends what needs no waiting, and fails the rest.
+  ~Mailbox();
+
+  void post(Transfer transfer);
+
+ private:
+  using Transfers = std::list<Transfer>;
+  using Handle = Transfers::iterator;
+
+  enum class Kind : uint32_t { whole, offer, accept, part };
+
+  struct Offer {
+    uint64_t id;
+    uint64_t bytes;
+  };
+
+  struct Frame {
+    Kind kind;
+    Handle transfer;
+    Offer offer;
+  };
+
+  struct Outgoing {
+    std::unique_ptr<Channel> channel;
+    std::deque<Frame> frames;
+    std::map<uint64_t, Handle> offered;
+  };
+
+  struct Arrival {
+    int tag;
+    std::optional<Offer> offer;
+    std::vector<std::byte> whole;
+  };
+
+  struct Incoming {
+    std::unique_ptr<Channel> channel;
+    std::deque<Arrival> unmatched;
+    std::deque<uint64_t> accepts;  // still to be sent
+    std::map<uint64_t, Handle> filling;
+  };
+
+  void serve();
+  void run();
+  bool take_posted();
+  void begin_send(Handle send);
+  void begin_receive(Handle receive);
+  bool advance(int peer, Outgoing& link);
+  bool advance(int peer, Incoming& link);
+  bool try_frame(Outgoing& link);
+  bool try_read(int peer, Incoming& link);
+  void match(Handle receive, int peer, const Arrival& arrival);
+  void finish(Handle transfer);
+  void check_deadlines() const;
+
+  Switchboard& switchboard_;
+  Patience patience_;
+
+  std::mutex mutex_;
+  Transfers posted_;
+  bool is_stopping_ = false;
+  std::exception_ptr error_;  // once the thread has ended
+
+  // The thread's own.
+  Transfers active_;
+  std::list<Handle> unmatched_receives_;
+  std::map<int, Outgoing> outgoing_;
+  std::map<int, Incoming> incoming_;
+  std::vector<Stall> stalls_;
+  uint64_t offers_made_ = 0;
+
+  std::thread thread_;
+};
+
+}  // namespace meshccl

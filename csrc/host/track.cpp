@@ -1,0 +1,204 @@
+#include "host/track.h"
+
+#include "base/numbers.h"
+
+namespace meshccl {
+
+Track::Track(Switchboard& switchboard, Line line, ChannelShape shape)
+    : switchboard_(switchboard),
+      line_(line),
+      shape_(shape),
+      rank_(switchboard.rank()),
+      peers_(switchboard.ranks()) {}
+
+void Track::start(const Run& run) {
+  run_ = &run;
+  pass_ = line_.track;
+  round_ = 0;
+  const size_t scratch_bytes = run.job.plan->scratch_slots * run.slicing.slice_bytes;
+  if (scratch_.size() < scratch_bytes) scratch_.resize(scratch_bytes);
+  begin_round();
+}
+
+const PlanLane& Track::lane() const {
+  const std::vector<PlanLane>& lanes = run_->job.plan->lanes;
+  return lanes[line_.track % lanes.size()];
+}
+
+void Track::begin_round() {
+  ++rounds_begun_;
+  sends_done_ = false;
+  combine_done_.assign(lane()[round_].combines.size(), 0);
+}
+
+bool Track::advance(std::vector<Stall>& stalls) {
+  has_moved_ = false;
+  while (!is_done()) {
+    const PlanRound& round = lane()[round_];
+    sends_done_ = sends_done_ || try_sends(round, stalls);
+    bool is_complete = sends_done_;
+    for (size_t i = 0; i < round.combines.size(); ++i) {
+      if (combine_done_[i] == 0 && try_combine(round.combines[i], stalls)) combine_done_[i] = 1;
+      is_complete = is_complete && combine_done_[i] != 0;
+    }
+    if (!is_complete) break;
+
+    has_moved_ = true;
+    if (++round_ == lane().size()) {
+      round_ = 0;
+      pass_ += run_->tracks;
+    }
+    begin_round();
+    if (round_ == 0) break;  // the other tracks' turn
+  }
+  return has_moved_;
+}
+
+bool Track::try_sends(const PlanRound& round, std::vector<Stall>& stalls) {
+  bool all_sent = true;
+  for (const Step& send : round.sends) {
+    const Header header = header_for(send);
+    if (is_finished(send, header)) continue;
+    pieces_.clear();
+    for (const Move& move : send.moves) {
+      pieces_.emplace_back(address(move.block, move.from), bytes_of(move));
+    }
+    for (const int peer : send.ranks) {
+      if (peers_[peer].sent_through >= rounds_begun_) continue;
+      Channel* channel = channel_to(peer);
+      if (channel != nullptr && channel->try_send(header, pieces_)) {
+        peers_[peer].sent_through = rounds_begun_;
+        has_moved_ = true;
+      } else {
+        stalls.push_back({peer, channel, Direction::send});
+        all_sent = false;
+      }
+    }
+  }
+  return all_sent;
+}
+
+bool Track::try_combine(const Step& step, std::vector<Stall>& stalls) {
+  const Header header = header_for(step);
+  if (is_finished(step, header)) return true;
+
+  // Messages are taken in even while the result may not be written, or two ranks that swap a
+  // block over TCP could both wait for room.
+  const bool may_write = sends_done_ || !step.overwrites_sent;
+  const bool can_land = may_write && step.ranks.size() == 1 && step.moves.size() == 1;
+  std::byte* landing = can_land ? address(step.moves[0].block, step.moves[0].to) : nullptr;
+  if (!try_receive(step, header, landing, stalls) || !may_write) return false;
+
+  const bool is_all_forwarded = reserve_forwards(step, header.bytes);
+  fold_moves(step, !(is_all_forwarded && step.only_forwarded));
+  for (const int peer : forwarded_to_) {
+    peers_[peer].channel->commit(header);
+    peers_[peer].sent_through = rounds_begun_ + 1;
+  }
+  for (const int source : step.ranks) {
+    if (source != rank_) peers_[source].channel->release();
+  }
+  has_moved_ = true;
+  return true;
+}
+
+// Points `sources_` at the step's messages, if all of them are here.
+bool Track::try_receive(const Step& step, const Header& expected, std::byte* landing,
+                        std::vector<Stall>& stalls) {
+  bool all_here = true;
+  sources_.assign(step.ranks.size(), nullptr);
+  for (size_t i = 0; i < step.ranks.size(); ++i) {
+    const int peer = step.ranks[i];
+    if (peer == rank_) continue;
+    Channel* channel = channel_to(peer);
+    if (const Header* header = channel != nullptr ? channel->try_header() : nullptr) {
+      if (header->label != expected.label || header->bytes != expected.bytes) {
+        throw Disagreement{peer, step.moves.empty() ? 0 : run_->blocks[step.moves[0].block].bytes};
+      }
+      sources_[i] = channel->try_payload(landing);
+    }
+    if (sources_[i] != nullptr) continue;
+    stalls.push_back({peer, channel, Direction::receive});
+    all_here = false;
+  }
+  return all_here;
+}
+
+// Where the next round sends this result on, it is written straight into the channels that have
+// room now. Nothing waits for that, so it cannot deadlock. Returns whether all of them had.
+bool Track::reserve_forwards(const Step& step, size_t bytes) {
+  forwarded_to_.clear();
+  targets_.assign(1, nullptr);
+  if (step.forward < 0 || !sends_done_) return false;
+  const std::vector<int>& peers = lane()[round_ + 1].sends[step.forward].ranks;
+  for (const int peer : peers) {
+    Channel* channel = peers_[peer].channel.get();
+    if (std::byte* room = channel != nullptr ? channel->try_reserve(bytes) : nullptr) {
+      forwarded_to_.push_back(peer);
+      targets_.push_back(room);
+    }
+  }
+  return forwarded_to_.size() == peers.size();
+}
+
+void Track::fold_moves(const Step& step, bool stores) {
+  const Reduction& reduction = run_->job.call.reduction;
+  const int skipped = stores ? 0 : 1;
+  for (const Move& move : step.moves) {
+    const size_t bytes = bytes_of(move);
+    if (bytes == 0) continue;
+    for (size_t i = 0; i < step.ranks.size(); ++i) {
+      if (step.ranks[i] == rank_) sources_[i] = address(move.block, move.from);
+    }
+    targets_[0] = address(move.block, move.to);
+    run_fold(run_->kernel, {.sources = sources_.data(),
+                            .source_count = count_of(sources_),
+                            .targets = targets_.data() + skipped,
+                            .target_count = count_of(targets_) - skipped,
+                            .bytes = bytes,
+                            .factor = move.scaling == Scaling::first_read ? reduction.factor : 1,
+                            .divisor = move.scaling == Scaling::last_combine ? reduction.divisor : 1});
+    for (const std::byte*& source : sources_) source += bytes;
+    for (std::byte*& target : targets_) target += bytes;
+  }
+}
+
+// The lower rank dials.
+Channel* Track::channel_to(int peer) {
+  std::unique_ptr<Channel>& channel = peers_[peer].channel;
+  if (channel == nullptr) [[unlikely]] {
+    channel = rank_ < peer ? switchboard_.dial(peer, line_, shape_, run_->job.call.timeout)
+                           : switchboard_.pick_up(peer, line_, shape_);
+  }
+  return channel.get();
+}
+
+// The label covers the blocks' lengths, which in an all-to-all only a message's two ends know.
+Header Track::header_for(const Step& step) const {
+  Header header{.label = run_->label};
+  for (const Move& move : step.moves) {
+    header.label = mix(header.label, run_->blocks[move.block].bytes);
+    header.bytes += bytes_of(move);
+  }
+  return header;
+}
+
+// A step whose blocks all ended in earlier passes sends no more messages.
+bool Track::is_finished(const Step& step, const Header& header) const {
+  return header.bytes == 0 && pass_ > 0 && !step.moves.empty();
+}
+
+size_t Track::bytes_of(const Move& move) const {
+  return run_->slicing.bytes(run_->blocks[move.block], pass_);
+}
+
+std::byte* Track::address(int block, Place place) {
+  const Slicing& slicing = run_->slicing;
+  if (place.buffer == Buffer::scratch) return scratch_.data() + place.slot * slicing.slice_bytes;
+  const BoundBlock& bound = run_->blocks[block];
+  const size_t offset = std::min(slicing.offset(pass_), bound.bytes);
+  // No plan writes to its input; the verifier sees to that.
+  return (place.buffer == Buffer::input ? const_cast<std::byte*>(bound.input) : bound.output) + offset;
+}
+
+}  // namespace meshccl

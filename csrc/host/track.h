@@ -1,0 +1,80 @@
+// Works through some of a call's passes, on channels and scratch of its own.
+#pragma once
+
+#include "host/waiter.h"
+#include "kernels/fold.h"
+
+namespace meshccl {
+
+// What the tracks of one call share.
+struct Run {
+  const Job& job;
+  std::span<const BoundBlock> blocks;
+  Slicing slicing;
+  size_t tracks;
+  FoldKernel kernel;
+  uint64_t label;
+};
+
+// A peer's message belongs to another call than this rank's.
+struct Disagreement {
+  int peer;
+  size_t expected_bytes;
+};
+
+class Track {
+ public:
+  Track(Switchboard& switchboard, Line line, ChannelShape shape);
+
+  // Takes passes line.track, line.track + run.tracks, and so on.
+  void start(const Run& run);
+  bool is_done() const { return pass_ >= run_->slicing.passes; }
+
+  // Does all that can be done without waiting, and adds the reasons for stopping to `stalls`.
+  // Returns whether anything moved. Throws a Disagreement.
+  bool advance(std::vector<Stall>& stalls);
+
+ private:
+  struct Peer {
+    std::unique_ptr<Channel> channel;
+    uint64_t sent_through = 0;  // the latest round that has its message to this peer sent
+  };
+
+  const PlanLane& lane() const;
+  void begin_round();
+  bool try_sends(const PlanRound& round, std::vector<Stall>& stalls);
+  bool try_combine(const Step& step, std::vector<Stall>& stalls);
+  bool try_receive(const Step& step, const Header& expected, std::byte* landing,
+                   std::vector<Stall>& stalls);
+  bool reserve_forwards(const Step& step, size_t bytes);
+  void fold_moves(const Step& step, bool stores);
+
+  Channel* channel_to(int peer);
+  Header header_for(const Step& step) const;
+  bool is_finished(const Step& step, const Header& header) const;
+  size_t bytes_of(const Move& move) const;
+  std::byte* address(int block, Place place);
+
+  Switchboard& switchboard_;
+  Line line_;
+  ChannelShape shape_;
+  int rank_;
+  std::vector<Peer> peers_;
+  std::vector<std::byte> scratch_;
+
+  const Run* run_ = nullptr;
+  size_t pass_ = 0;
+  size_t round_ = 0;
+  uint64_t rounds_begun_ = 0;  // in all calls
+  bool sends_done_ = false;
+  std::vector<uint8_t> combine_done_;
+  bool has_moved_ = false;
+
+  // Kept between steps, so that a repeated call allocates nothing.
+  std::vector<Piece> pieces_;
+  std::vector<const std::byte*> sources_;
+  std::vector<std::byte*> targets_;  // the block's place, then the messages that forward it
+  std::vector<int> forwarded_to_;
+};
+
+}  // namespace meshccl

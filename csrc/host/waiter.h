@@ -1,0 +1,57 @@
+// How a thread waits for its channels: it spins briefly, then sleeps in the kernel. The wait ends
+// by data, by a peer's death, by the group's failure or by an interrupt; callers add a deadline.
+#pragma once
+
+#include "call/call.h"
+#include "host/switchboard.h"
+
+namespace meshccl {
+
+// What keeps a thread from going on.
+struct Stall {
+  int peer;
+  Channel* channel;  // null until the peer has dialled
+  Direction direction;
+  bool is_essential = true;  // false if another peer would do
+};
+
+// How long to try before sleeping. Yielding lets a peer run that has landed on the same core.
+struct Patience {
+  std::chrono::microseconds spin;
+  std::chrono::microseconds yield;
+};
+
+class Waiter {
+ public:
+  // Peers that are waited for are asked whether they made the same `call`, if there is one.
+  Waiter(Switchboard& switchboard, Service service, Patience patience, const Signature* call)
+      : switchboard_(switchboard), service_(service), patience_(patience), call_(call) {}
+
+  void note_progress() { turns_ = 0; }
+
+  // One turn of waiting; the caller then tries again. Returns how long nothing has moved.
+  Clock::duration wait(std::span<const Stall> stalls);
+
+ private:
+  void sleep(std::span<const Stall> stalls);
+  void ask(std::span<const Stall> stalls);
+
+  Switchboard& switchboard_;
+  Service service_;
+  Patience patience_;
+  const Signature* call_;
+
+  uint64_t turns_ = 0;
+  Clock::time_point since_;
+  Clock::duration waited_{};
+  Clock::duration next_question_{};
+  std::optional<int> lost_peer_;
+  Clock::duration lost_at_{};
+};
+
+// "rank 3" or "ranks 1, 3".
+std::string name_peers(std::span<const Stall> stalls);
+
+Greeting question_about(const Signature& call);
+
+}  // namespace meshccl

@@ -1,0 +1,88 @@
+// One track's channels to its peers. Thread i keeps the flags and counters of the channel to rank i.
+#pragma once
+
+#include "kernels/device/protocols.cuh"
+
+namespace meshccl::device {
+
+template <class Wire>
+class Channels {
+ public:
+  MESHCCL_DEVICE explicit Channels(const Launch& launch)
+      : launch_(launch), counts_(track_shared<Counts>()) {}
+
+  // Called by every thread.
+  MESHCCL_DEVICE u64 next_sent(u32 peer) const { return counts_.of[peer].sent; }
+  MESHCCL_DEVICE u64 next_received(u32 peer) const { return counts_.of[peer].received; }
+
+  MESHCCL_DEVICE u8* outgoing_slot(u32 peer) const {
+    return launch_.arenas[peer] + slot_offset(launch_.rank, next_sent(peer));
+  }
+
+  MESHCCL_DEVICE const u8* incoming_slot(u32 peer) const {
+    return launch_.arenas[launch_.rank] + slot_offset(peer, next_received(peer));
+  }
+
+  // Called by thread `peer` alone. The counts change only between barriers that keep the other
+  // threads from reading them.
+  MESHCCL_DEVICE bool open(u32 peer) {
+    counts_.of[peer] = load(counters(peer));
+    return !has_given_up(launch_, peer);
+  }
+
+  MESHCCL_DEVICE void close(u32 peer) { store(counters(peer), counts_.of[peer]); }
+
+  MESHCCL_DEVICE bool await_room(u32 peer) const {
+    const u64* consumed = &flags(launch_.rank, peer)->consumed;
+    return await(launch_, peer, [&] { return next_sent(peer) < Wire::poll(consumed) + kSlots; });
+  }
+
+  MESHCCL_DEVICE void announce(u32 peer, u32 signature) const {
+    const u64 message = next_sent(peer);
+    Wire::signal(&flags(peer, launch_.rank)->headers[message % kSlots],
+                 with_epoch(signature, message));
+  }
+
+  MESHCCL_DEVICE bool await_header(u32 peer, u32 signature) const {
+    const u64 message = next_received(peer);
+    const u64* flag = &flags(launch_.rank, peer)->headers[message % kSlots];
+    u64 header = 0;
+    const auto has_arrived = [&] {
+      header = Wire::poll(flag);
+      return has_epoch(header, message);
+    };
+    if (!await(launch_, peer, has_arrived)) return false;
+    if (u32(header) != signature) report(launch_, FaultKind::mismatch, peer);
+    return u32(header) == signature;
+  }
+
+  MESHCCL_DEVICE void count_sent(u32 peer) { ++counts_.of[peer].sent; }
+
+  MESHCCL_DEVICE void count_received(u32 peer) {
+    Wire::signal(&flags(peer, launch_.rank)->consumed, ++counts_.of[peer].received);
+  }
+
+ private:
+  static constexpr int kProtocol = int(Wire::kProtocol);
+
+  struct Counts {
+    Counters of[kMaxRanks];
+  };
+
+  MESHCCL_DEVICE u64 slot_offset(u32 sender, u64 message) const {
+    return launch_.geometry.slot_offset(Wire::kProtocol, track_index(), sender, message % kSlots);
+  }
+
+  MESHCCL_DEVICE Flags* flags(u32 owner, u32 writer) const {
+    return &head_of(launch_, owner)->flags[kProtocol][track_index()][writer];
+  }
+
+  MESHCCL_DEVICE Counters* counters(u32 peer) const {
+    return &head_of(launch_, launch_.rank)->counters[kProtocol][track_index()][peer];
+  }
+
+  const Launch& launch_;
+  Counts& counts_;
+};
+
+}  // namespace meshccl::device

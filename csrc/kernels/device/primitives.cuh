@@ -1,0 +1,91 @@
+// All that the kernels ask of the hardware. The emulated GPU of the tests replaces this file.
+#pragma once
+
+#include "kernels/device/launch.h"
+
+#define MESHCCL_DEVICE __device__ __forceinline__
+
+#define MESHCCL_KERNEL(name)                                                      \
+  extern "C" __global__ void __launch_bounds__(meshccl::device::kMaxThreads, 1) \
+      name(const __grid_constant__ meshccl::device::Launch launch)
+
+namespace meshccl::device {
+
+MESHCCL_DEVICE u32 thread_index() { return threadIdx.x; }
+MESHCCL_DEVICE u32 thread_count() { return blockDim.x; }
+MESHCCL_DEVICE u32 track_index() { return blockIdx.x; }
+MESHCCL_DEVICE u32 track_count() { return gridDim.x; }
+
+template <class State>
+MESHCCL_DEVICE State& track_shared() {
+  __shared__ State state;
+  return state;
+}
+
+MESHCCL_DEVICE void barrier() { __syncthreads(); }
+
+// A barrier that tells every thread whether all of them passed true.
+MESHCCL_DEVICE bool barrier_all(bool holds) { return __syncthreads_and(holds) != 0; }
+
+// Called in each turn of a spin. Warps are scheduled for us here; the emulator switches threads.
+MESHCCL_DEVICE void spin_turn() {}
+
+MESHCCL_DEVICE u64 clock_ns() {
+  u64 ns;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+  return ns;
+}
+
+// Plain accesses to global memory, naturally aligned.
+template <class Value>
+MESHCCL_DEVICE Value load(const Value* from) {
+  return *from;
+}
+
+template <class Value>
+MESHCCL_DEVICE void store(Value* to, Value value) {
+  *to = value;
+}
+
+// Accesses to words that another GPU, or the host, uses at the same time.
+MESHCCL_DEVICE u64 load_relaxed(const u64* from) {
+  u64 value;
+  asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+
+MESHCCL_DEVICE u64 load_acquire(const u64* from) {
+  u64 value;
+  asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+
+MESHCCL_DEVICE void store_relaxed(u64* to, u64 value) {
+  asm volatile("st.relaxed.sys.u64 [%0], %1;" : : "l"(to), "l"(value) : "memory");
+}
+
+MESHCCL_DEVICE void store_release(u64* to, u64 value) {
+  asm volatile("st.release.sys.u64 [%0], %1;" : : "l"(to), "l"(value) : "memory");
+}
+
+MESHCCL_DEVICE float half_to_float(u16 half) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+  return value;
+}
+
+MESHCCL_DEVICE u16 float_to_half(float value) {
+  u16 half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+  return half;
+}
+
+template <class To, class From>
+MESHCCL_DEVICE To bits_as(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+}  // namespace meshccl::device

@@ -1,0 +1,121 @@
+// The fold loops. Compiled once for each instruction set, with MESHCCL_ENTRY naming the result.
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/fold.h"
+#include "kernels/simd/formats.h"
+
+namespace meshccl {
+namespace {
+
+// Registers that a loop keeps in flight, to hide the latency of another core's cache.
+constexpr size_t kUnroll = 4;
+
+template <class Scalar>
+Vector<Scalar> scaled(Vector<Scalar> value, const Fold& fold) {
+  if constexpr (std::is_floating_point_v<Scalar>) {
+    if (fold.factor != 1) return value * static_cast<Scalar>(fold.factor);
+    return value / static_cast<Scalar>(fold.divisor);
+  } else {
+    // In 64 bits, since the rank count may not fit the dtype.
+    using Long = std::conditional_t<std::is_signed_v<Scalar>, int64_t, uint64_t>;
+    for (size_t i = 0; i < kVectorBytes / sizeof(Scalar); ++i) {
+      value[i] = static_cast<Scalar>(value[i] / static_cast<Long>(fold.divisor));
+    }
+    return value;
+  }
+}
+
+// Folds `kCount` registers. `read(source)` and `write(target)` give their addresses.
+template <class Element, ReduceOp op, size_t kCount, class Read, class Write>
+[[gnu::always_inline]] inline void fold_registers(const Fold& fold, bool scales, Read read,
+                                                  Write write) {
+  using Value = typename Format<Element>::Value;
+  constexpr size_t kParts = sizeof(Value) / kVectorBytes;
+
+  Value totals[kCount];
+  const std::byte* from = read(0);
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kCount; ++i) totals[i] = Format<Element>::load(from + i * kVectorBytes);
+
+  for (int source = 1; source < fold.source_count; ++source) {
+    from = read(source);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i) {
+      const Value term = Format<Element>::load(from + i * kVectorBytes);
+      for (size_t part = 0; part < kParts; ++part) {
+        totals[i].parts[part] = apply<op>(totals[i].parts[part], term.parts[part]);
+      }
+    }
+  }
+
+  if (op == ReduceOp::sum && scales) {
+#pragma GCC unroll 4
+    for (Value& total : totals) {
+      for (auto& part : total.parts) part = scaled<typename Value::Scalar>(part, fold);
+    }
+  }
+
+  for (int target = 0; target < fold.target_count; ++target) {
+    std::byte* to = write(target);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i) Format<Element>::store(to + i * kVectorBytes, totals[i]);
+  }
+}
+
+template <class Element, ReduceOp op>
+void fold_all(const Fold& arguments) {
+  const Fold fold = arguments;  // a copy, which the stores below cannot alias
+  const bool scales = fold.factor != 1 || fold.divisor != 1;
+  constexpr size_t kStride = kUnroll * kVectorBytes;
+
+  size_t offset = 0;
+  for (; offset + kStride <= fold.bytes; offset += kStride) {
+    fold_registers<Element, op, kUnroll>(
+        fold, scales, [&](int source) { return fold.sources[source] + offset; },
+        [&](int target) { return fold.targets[target] + offset; });
+  }
+
+  // The tail goes through padded registers, so that it is computed just like the rest.
+  for (; offset < fold.bytes; offset += kVectorBytes) {
+    const size_t bytes = fold.bytes - offset < kVectorBytes ? fold.bytes - offset : kVectorBytes;
+    std::byte padded[kVectorBytes] = {};
+    const auto read = [&](int source) {
+      __builtin_memcpy(padded, fold.sources[source] + offset, bytes);
+      return padded;
+    };
+    fold_registers<Element, op, 1>(fold, scales, read, [&](int) { return padded; });
+    for (int target = 0; target < fold.target_count; ++target) {
+      __builtin_memcpy(fold.targets[target] + offset, padded, bytes);
+    }
+  }
+}
+
+template <class Element>
+FoldKernel kernel_for(ReduceOp op) {
+  using enum ReduceOp;
+  if (op == sum) return fold_all<Element, sum>;
+  if (op == product) return fold_all<Element, product>;
+  if (op == min) return fold_all<Element, min>;
+  if (op == max) return fold_all<Element, max>;
+  if constexpr (std::is_integral_v<Element>) {
+    if (op == bit_and) return fold_all<u32, bit_and>;
+    if (op == bit_or) return fold_all<u32, bit_or>;
+    if (op == bit_xor) return fold_all<u32, bit_xor>;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+FoldKernel MESHCCL_ENTRY(DType dtype, ReduceOp op) {
+  // In the order of DType.
+  constexpr FoldKernel (*kByDType[kDTypeCount])(ReduceOp) = {
+      kernel_for<int8_t>,  kernel_for<uint8_t>,  kernel_for<int16_t>, kernel_for<uint16_t>,
+      kernel_for<int32_t>, kernel_for<uint32_t>, kernel_for<int64_t>, kernel_for<uint64_t>,
+      kernel_for<Float16>, kernel_for<BFloat16>, kernel_for<float>,   kernel_for<double>,
+  };
+  return kByDType[static_cast<int>(dtype)](op);
+}
+
+}  // namespace meshccl

@@ -1,0 +1,58 @@
+// Recursive doubling for all-gather, and so recursive halving for reduce-scatter.
+//
+// All-gather costs ⌈log p⌉ α + (p-1)/p nβ at every p. Wins for middling vectors on many ranks.
+#include <algorithm>
+#include <bit>
+
+#include "schedule/algorithms/algorithms.h"
+
+namespace meshccl {
+namespace {
+
+// Pairs swap all they have. The nearest pairs go last, when messages are longest.
+Lane exchange_on_cube(int rank, int ranks) {
+  const std::vector<int> sides(std::countr_zero(static_cast<unsigned>(ranks)), 2);
+  Lane lane{rank};
+  for (int dimension = static_cast<int>(sides.size()) - 1; dimension >= 0; --dimension) {
+    lane = then(lane, along(sides, dimension, rank, ranks, ring_all_gather));
+  }
+  return lane;
+}
+
+// With no cube to be had, ranks double a run of consecutive blocks around a circle.
+Lane double_on_circle(int rank, int ranks) {
+  const auto run = [&](int first, int length) {
+    Blocks blocks(length);
+    for (int i = 0; i < length; ++i) blocks[i] = (first + i) % ranks;
+    return blocks;
+  };
+  Lane lane{.rank = rank, .width = ranks / 2};
+  for (int held = 1; held < ranks; held *= 2) {
+    const int length = std::min(held, ranks - held);
+    Round& round = lane.rounds.emplace_back();
+    round.send((rank - held + ranks) % ranks, run(rank, length));
+    round.receive((rank + held) % ranks, run(rank + held, length));
+  }
+  return lane;
+}
+
+}  // namespace
+
+Lane doubling_all_gather(int rank, int ranks) {
+  const bool is_cube = std::has_single_bit(static_cast<unsigned>(ranks));
+  return is_cube ? exchange_on_cube(rank, ranks) : double_on_circle(rank, ranks);
+}
+
+Family halving_doubling_family() {
+  using enum Collective;
+  return {
+      .name = "halving_doubling",
+      .collectives = {all_reduce, all_gather, reduce_scatter},
+      .build = [](const Spec&, const Problem& problem, int rank) -> Schedule {
+        const Lane lane = doubling_all_gather(rank, problem.ranks);
+        return {problem.ranks, {from_all_gather(problem.collective, lane)}};
+      },
+  };
+}
+
+}  // namespace meshccl

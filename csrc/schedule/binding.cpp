@@ -1,0 +1,75 @@
+#include "schedule/binding.h"
+
+#include "base/numbers.h"
+
+namespace meshccl {
+namespace {
+
+// Part `index` of `count`. A vector that is cut freely may not divide: its last parts are short.
+Region part(const Operand& operand, int index, int count, bool is_cut_freely) {
+  if (!operand.parts.empty()) return operand.parts[index];
+  const auto [data, bytes] = operand.whole;
+  if (count == 1) return operand.whole;
+  size_t share = ceil_div<size_t>(bytes, count);
+  if (is_cut_freely) share = round_up(share, kSliceAlignment);
+  const size_t offset = std::min(bytes, share * index);
+  return {data + offset, std::min(share, bytes - offset)};
+}
+
+}  // namespace
+
+size_t Operand::bytes() const {
+  size_t total = whole.bytes;
+  for (const Region& region : parts) total += region.bytes;
+  return total;
+}
+
+void bind(const Plan& plan, const Operand& input, const Operand& output,
+          std::vector<BoundBlock>& blocks) {
+  using enum Collective;
+  const Collective collective = plan.problem.collective;
+  const bool freely = is_cut_freely(collective);
+  const int inputs = collective == all_gather || collective == gather ? 1 : plan.vector_blocks;
+  const int outputs = collective == reduce_scatter || collective == scatter ? 1 : plan.vector_blocks;
+
+  blocks.clear();
+  for (const PlanBlock& block : plan.blocks) {
+    // A block that only passes through, in a scatter or a gather, is as long as this rank's own.
+    BoundBlock bound{.bytes = std::max(input.whole.bytes, output.whole.bytes)};
+    if (block.input_index >= 0) {
+      const Region region = part(input, block.input_index, inputs, freely);
+      bound.input = region.data;
+      bound.bytes = region.bytes;
+    }
+    if (block.output_index >= 0) {
+      const Region region = part(output, block.output_index, outputs, freely);
+      bound.output = region.data;
+      bound.bytes = region.bytes;
+    }
+    blocks.push_back(bound);
+  }
+}
+
+bool sizes_are_shared(Collective collective) {
+  return collective != Collective::all_to_all;
+}
+
+size_t largest_bytes(std::span<const BoundBlock> blocks) {
+  size_t largest = 0;
+  for (const BoundBlock& block : blocks) largest = std::max(largest, block.bytes);
+  return largest;
+}
+
+Slicing slice(const Plan& plan, size_t largest_block_bytes, size_t message_bytes,
+              size_t wanted_passes) {
+  const size_t most = round_down(message_bytes / plan.width, kSliceAlignment);
+  size_t slice_bytes = most;
+  if (sizes_are_shared(plan.problem.collective)) {
+    const size_t share = round_up(ceil_div(largest_block_bytes, wanted_passes), kSliceAlignment);
+    slice_bytes = std::clamp(share, kSliceAlignment, most);
+  }
+  // Even an empty call makes a pass, so that ranks that disagree find out.
+  return {slice_bytes, std::max<size_t>(1, ceil_div(largest_block_bytes, slice_bytes))};
+}
+
+}  // namespace meshccl

@@ -1,0 +1,63 @@
+// Ties a plan's blocks to a call's memory, and cuts them into slices.
+//
+// A call runs its plan in passes: pass j works on slice j of every block. So buffers and scratch
+// are as large as a slice, whatever the size of the tensor.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+#include "schedule/plan.h"
+
+namespace meshccl {
+
+// Blocks and slices start at multiples of this, which suits every dtype and 128-bit accesses.
+constexpr size_t kSliceAlignment = 16;
+
+struct Region {
+  std::byte* data = nullptr;
+  size_t bytes = 0;
+};
+
+// A rank's input or output: one region that is cut evenly, or a region for each rank.
+struct Operand {
+  Region whole{};
+  std::vector<Region> parts{};
+
+  size_t bytes() const;
+};
+
+struct BoundBlock {
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  size_t bytes = 0;
+};
+
+struct Slicing {
+  size_t slice_bytes = 0;
+  size_t passes = 0;
+
+  size_t offset(size_t pass) const { return pass * slice_bytes; }
+
+  size_t bytes(const BoundBlock& block, size_t pass) const {
+    return block.bytes > offset(pass) ? std::min(slice_bytes, block.bytes - offset(pass)) : 0;
+  }
+};
+
+// Fills `blocks` in the order of Plan::blocks, reusing its storage.
+void bind(const Plan& plan, const Operand& input, const Operand& output,
+          std::vector<BoundBlock>& blocks);
+
+// Whether every rank knows the size of the largest block. In an all-to-all a rank knows its own
+// sizes only, so neither slices nor the choice of algorithm may depend on them.
+bool sizes_are_shared(Collective collective);
+
+size_t largest_bytes(std::span<const BoundBlock> blocks);
+
+// Slices that keep every message within `message_bytes`, and make `wanted_passes` or more if
+// the sizes allow.
+Slicing slice(const Plan& plan, size_t largest_block_bytes, size_t message_bytes,
+              size_t wanted_passes);
+
+}  // namespace meshccl

@@ -1,0 +1,201 @@
+#include "schedule/plan.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/numbers.h"
+
+namespace meshccl {
+namespace {
+
+bool reads_own_value(const Step& combine, int rank) {
+  return std::ranges::count(combine.ranks, rank) > 0;
+}
+
+// Numbers a plan's blocks densely: an all-to-all has p² of them, and a rank touches few.
+class BlockTable {
+ public:
+  explicit BlockTable(Plan& plan) : blocks_(plan.blocks) {
+    int position = 0;
+    for (const int id : input_blocks(plan.problem, plan.rank, plan.vector_blocks)) {
+      const int index = index_of(id);
+      blocks_[index].input_index = position++;
+    }
+    position = 0;
+    for (const int id : output_blocks(plan.problem, plan.rank, plan.vector_blocks)) {
+      const int index = index_of(id);
+      blocks_[index].output_index = position++;
+    }
+  }
+
+  Step step(const std::vector<int>& ranks, const Blocks& ids) {
+    Step step{ranks, {}};
+    for (const int id : ids) step.moves.push_back({index_of(id)});
+    return step;
+  }
+
+ private:
+  int index_of(int id) {
+    const auto [entry, is_new] = indices_.emplace(id, count_of(blocks_));
+    if (is_new) blocks_.push_back({id});
+    return entry->second;
+  }
+
+  std::vector<PlanBlock>& blocks_;
+  std::unordered_map<int, int> indices_;
+};
+
+PlanLane translate(const Lane& lane, BlockTable& table) {
+  PlanLane rounds;
+  for (const Round& round : lane.rounds) {
+    auto& [sends, combines] = rounds.emplace_back();
+    for (const Send& send : round.sends) sends.push_back(table.step(send.peers, send.blocks));
+    for (const Combine& combine : round.combines) {
+      combines.push_back(table.step(combine.sources, combine.blocks));
+    }
+  }
+  return rounds;
+}
+
+void prepend_premultiply(PlanLane& lane, const Plan& plan) {
+  Step scale{{plan.rank}, {}};
+  for (int block = 0; block < count_of(plan.blocks); ++block) {
+    scale.moves.push_back({.block = block, .scaling = Scaling::first_read});
+  }
+  lane.insert(lane.begin(), PlanRound{{}, {scale}});
+}
+
+// Copies the blocks that go from this rank's input to its output untouched.
+void add_local_copy(PlanLane& lane, const Plan& plan) {
+  std::vector<bool> written(plan.blocks.size());
+  for (const PlanRound& round : lane) {
+    for (const Step& combine : round.combines) {
+      for (const Move& move : combine.moves) written[move.block] = true;
+    }
+  }
+  Step copy{{plan.rank}, {}};
+  for (int block = 0; block < count_of(plan.blocks); ++block) {
+    const PlanBlock& where = plan.blocks[block];
+    if (!written[block] && where.input_index >= 0 && where.output_index >= 0) {
+      copy.moves.push_back({block});
+    }
+  }
+  if (lane.empty()) lane.emplace_back();
+  // First, so that it runs while the round's messages are on their way.
+  if (!copy.moves.empty()) lane[0].combines.insert(lane[0].combines.begin(), copy);
+}
+
+// A value stays in the input until it is first written. From then on it lives in the output if
+// it belongs there, and else in a scratch slot that is reused after the block's last round.
+int assign_places(PlanLane& lane, const Plan& plan) {
+  std::vector<int> last_round(plan.blocks.size());
+  for (int round = 0; round < count_of(lane); ++round) {
+    for (const auto* steps : {&lane[round].sends, &lane[round].combines}) {
+      for (const Step& step : *steps) {
+        for (const Move& move : step.moves) last_round[move.block] = round;
+      }
+    }
+  }
+
+  std::vector<Place> place(plan.blocks.size());
+  std::vector<std::vector<int>> freed_after(lane.size());
+  std::vector<int> free_slots;
+  int slots = 0;
+  const auto home = [&](int block) -> Place {
+    if (plan.blocks[block].output_index >= 0) return {Buffer::output};
+    if (place[block].buffer == Buffer::scratch) return place[block];
+    if (free_slots.empty()) free_slots.push_back(slots++);
+    const int slot = free_slots.back();
+    free_slots.pop_back();
+    freed_after[last_round[block]].push_back(slot);
+    return {Buffer::scratch, slot};
+  };
+
+  for (int round = 0; round < count_of(lane); ++round) {
+    for (Step& send : lane[round].sends) {
+      for (Move& move : send.moves) move.from = place[move.block];
+    }
+    for (Step& combine : lane[round].combines) {
+      for (Move& move : combine.moves) {
+        move.from = place[move.block];
+        move.to = place[move.block] = home(move.block);
+      }
+    }
+    std::ranges::copy(freed_after[round], std::back_inserter(free_slots));
+  }
+  return slots;
+}
+
+void mark_overwrites(PlanLane& lane, const Plan& plan) {
+  std::vector<int> sent_in(plan.blocks.size(), -1);
+  for (int round = 0; round < count_of(lane); ++round) {
+    for (const Step& send : lane[round].sends) {
+      for (const Move& move : send.moves) sent_in[move.block] = round;
+    }
+    for (Step& combine : lane[round].combines) {
+      combine.overwrites_sent = std::ranges::any_of(
+          combine.moves, [&](const Move& move) { return sent_in[move.block] == round; });
+    }
+  }
+}
+
+void mark_forwards(PlanLane& lane) {
+  for (size_t round = 0; round + 1 < lane.size(); ++round) {
+    const std::vector<Step>& next = lane[round + 1].sends;
+    for (Step& combine : lane[round].combines) {
+      if (combine.moves.empty()) continue;
+      const auto send = std::ranges::find_if(next, [&](const Step& step) {
+        return std::ranges::equal(step.moves, combine.moves, {}, &Move::block, &Move::block);
+      });
+      if (send != next.end()) combine.forward = static_cast<int>(send - next.begin());
+    }
+  }
+}
+
+// Walks backwards, counting who will read each value. An output block that is last written by a
+// reduction is complete there; one last written by a copy was completed by another rank.
+void mark_last_uses(PlanLane& lane, const Plan& plan) {
+  std::vector<int> readers;
+  for (const PlanBlock& block : plan.blocks) readers.push_back(block.output_index >= 0 ? 1 : 0);
+  std::vector<bool> is_final(readers.begin(), readers.end());
+
+  for (auto round = lane.rbegin(); round != lane.rend(); ++round) {
+    for (Step& combine : round->combines) {
+      combine.only_forwarded = combine.forward >= 0;
+      for (Move& move : combine.moves) {
+        if (readers[move.block] > 1) combine.only_forwarded = false;
+        if (is_final[move.block] && combine.ranks.size() > 1) move.scaling = Scaling::last_combine;
+        is_final[move.block] = false;
+        readers[move.block] = reads_own_value(combine, plan.rank) ? 1 : 0;
+      }
+    }
+    for (const Step& send : round->sends) {
+      for (const Move& move : send.moves) ++readers[move.block];
+    }
+  }
+}
+
+}  // namespace
+
+Plan make_plan(const Schedule& schedule, const Problem& problem, bool premultiply) {
+  Plan plan{.problem = problem, .rank = schedule.lanes[0].rank, .vector_blocks = schedule.blocks};
+  BlockTable table(plan);
+  for (const Lane& lane : schedule.lanes) {
+    plan.lanes.push_back(translate(lane, table));
+    plan.width = std::max(plan.width, lane.width);
+  }
+  // The scaled input may fill a scratch slot for every block.
+  if (premultiply) plan.width = std::max(plan.width, ceil_div(schedule.blocks, kScratchPerWidth));
+
+  for (PlanLane& lane : plan.lanes) {
+    if (premultiply) prepend_premultiply(lane, plan);
+    add_local_copy(lane, plan);
+    plan.scratch_slots = std::max(plan.scratch_slots, assign_places(lane, plan));
+    mark_overwrites(lane, plan);
+    mark_forwards(lane);
+    mark_last_uses(lane, plan);
+  }
+  return plan;
+}
+
+}  // namespace meshccl

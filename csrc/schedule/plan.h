@@ -1,0 +1,73 @@
+// A schedule made ready to run: every value has a place in the input, the output or scratch.
+//
+// A plan still knows no size, so one serves every call. The executors run plans, and the verifier
+// checks them.
+#pragma once
+
+#include "schedule/collective.h"
+#include "schedule/schedule.h"
+
+namespace meshccl {
+
+enum class Buffer : uint8_t { input, output, scratch };
+
+struct Place {
+  Buffer buffer = Buffer::input;
+  int slot = 0;  // in scratch, where a slot holds one slice of any block
+
+  bool operator==(const Place&) const = default;
+};
+
+// Where PREMUL_SUM and AVG scale a result.
+enum class Scaling : uint8_t { none, first_read, last_combine };
+
+// What a step does with one of its blocks.
+struct Move {
+  int block = 0;  // an index into Plan::blocks
+  Place from{};   // this rank's value, if the step reads it
+  Place to{};     // for combines
+  Scaling scaling = Scaling::none;
+};
+
+// A send, or a combine.
+struct Step {
+  std::vector<int> ranks;  // a send's peers, or a combine's sources
+  std::vector<Move> moves;
+
+  // The rest is for combines.
+  bool overwrites_sent = false;  // so it must wait for the sends of its round
+  int forward = -1;              // the next round's send of just these blocks, if there is one
+  bool only_forwarded = false;   // nothing but that send reads the result
+};
+
+struct PlanRound {
+  std::vector<Step> sends;
+  std::vector<Step> combines;
+};
+
+using PlanLane = std::vector<PlanRound>;
+
+struct PlanBlock {
+  int id = 0;             // as the schedule numbers it
+  int input_index = -1;   // its position in this rank's input, if it is there
+  int output_index = -1;  // likewise
+};
+
+// A plan has at most this many scratch slots for each block of its width. Slices are sized by
+// the width, so scratch is bounded by a few messages.
+constexpr int kScratchPerWidth = 3;
+
+struct Plan {
+  Problem problem;
+  int rank = 0;
+  int vector_blocks = 0;
+  int width = 1;  // the same on every rank
+  int scratch_slots = 0;
+  std::vector<PlanBlock> blocks{};  // those that this rank touches
+  std::vector<PlanLane> lanes{};
+};
+
+// With `premultiply`, the plan starts by scaling this rank's input.
+Plan make_plan(const Schedule& schedule, const Problem& problem, bool premultiply = false);
+
+}  // namespace meshccl

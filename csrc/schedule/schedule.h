@@ -1,0 +1,49 @@
+// An algorithm as data: which blocks one rank sends and combines, round by round.
+//
+// A schedule knows no transport, device, dtype, byte count or buffer. A rank holds at most one
+// value of each block; plan.h works out where that value lives.
+#pragma once
+
+#include <vector>
+
+namespace meshccl {
+
+using Blocks = std::vector<int>;
+
+// One message with this rank's values of `blocks` to each peer. With no blocks it is a token.
+struct Send {
+  std::vector<int> peers;
+  Blocks blocks;
+};
+
+// Replaces `blocks` by the reduction of `sources`, in that order; one source is a copy.
+// A source is a peer, for its message of this round, or this rank, for the value it holds.
+struct Combine {
+  Blocks blocks;
+  std::vector<int> sources;
+};
+
+// Steps that may run in any order: sends see the values from before the round. A message is sent
+// and received in the same round, and a round has at most one from any rank to any other.
+struct Round {
+  std::vector<Send> sends;
+  std::vector<Combine> combines;
+
+  void send(int peer, Blocks blocks) { sends.push_back({{peer}, std::move(blocks)}); }
+  void receive(int peer, Blocks blocks) { combines.push_back({std::move(blocks), {peer}}); }
+};
+
+// One rank's rounds. A rank that sits a round out has an empty one.
+struct Lane {
+  int rank = 0;
+  int width = 1;  // no message of any rank has more blocks; slices are sized by it
+  std::vector<Round> rounds{};
+};
+
+// Lanes run side by side, each on its own share of every block.
+struct Schedule {
+  int blocks = 0;  // in one rank's whole vector
+  std::vector<Lane> lanes;
+};
+
+}  // namespace meshccl

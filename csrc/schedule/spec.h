@@ -1,0 +1,34 @@
+// How users name an algorithm: `name` or `name(key=value, ...)`.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace meshccl {
+
+class Spec {
+ public:
+  using Parameters = std::map<std::string, std::string>;
+
+  explicit Spec(std::string name, Parameters parameters = {});
+
+  // Checks the syntax alone; catalogue.h knows which names and parameters exist.
+  static Spec parse(std::string_view text);
+
+  const std::string& name() const { return name_; }
+  const Parameters& parameters() const { return parameters_; }
+  const std::string& text() const { return text_; }
+
+  // A parameter such as `2x4`; empty if it is absent.
+  std::vector<int> numbers(const std::string& key) const;
+  int number(const std::string& key, int fallback) const;
+
+ private:
+  std::string name_;
+  Parameters parameters_;
+  std::string text_;
+};
+
+}  // namespace meshccl

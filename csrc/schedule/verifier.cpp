@@ -1,0 +1,287 @@
+// Ranks advance in step, and each message must be sent and received in the same round, one to a
+// pair. That rules out deadlock on channels that hold one message: once all ranks have finished a
+// round, every channel is empty, so every send of the next round can finish, and then every
+// combine.
+#include "schedule/verifier.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace meshccl {
+namespace {
+
+// Symbolic values. Equal expressions get equal numbers, so equal numbers mean equal bits.
+class Terms {
+ public:
+  struct Term {
+    int block;
+    int contributor;  // for a rank's input; -1 otherwise
+    Scaling scaling;
+    std::vector<int> operands;
+
+    auto operator<=>(const Term&) const = default;
+  };
+
+  int number(const Term& term) {
+    const auto [entry, is_new] = numbers_.emplace(term, count_of(terms_));
+    if (is_new) terms_.push_back(&entry->first);
+    return entry->second;
+  }
+
+  const Term& operator[](int number) const { return *terms_[number]; }
+
+ private:
+  std::map<Term, int> numbers_;
+  std::vector<const Term*> terms_;
+};
+
+class Simulation {
+ public:
+  Simulation(std::span<const Plan> plans, int lane, bool in_place, bool premultiply)
+      : plans_(plans),
+        lane_(lane),
+        in_place_(in_place),
+        premultiply_(premultiply),
+        ranks_(plans.size()) {}
+
+  void run() {
+    for_each_rank(&Simulation::load_input);
+    for (round_ = 0; round_ < count_of(plans_[0].lanes[lane_]); ++round_) {
+      for_each_rank(&Simulation::send);
+      for_each_rank(&Simulation::combine);
+      for_each_rank(&Simulation::check_all_received);
+    }
+    for_each_rank(&Simulation::check_output);
+  }
+
+ private:
+  using Address = std::pair<Buffer, int>;
+
+  struct Message {
+    std::vector<int> values;
+    std::set<int> heard_from;  // kept for barriers only
+  };
+
+  struct Rank {
+    std::map<Address, int> memory;
+    std::map<int, Message> inbox;  // by sender
+    std::set<int> heard_from;
+    std::set<Address> sent;        // in this round
+    std::set<Address> unstored;    // results that go straight into their forwarding send
+  };
+
+  void for_each_rank(void (Simulation::*action)()) {
+    for (rank_ = 0; rank_ < count_of(plans_); ++rank_) (this->*action)();
+  }
+
+  const Plan& plan() const { return plans_[rank_]; }
+  const PlanRound& round() const { return plan().lanes[lane_][round_]; }
+  Rank& self() { return ranks_[rank_]; }
+  int id_of(const Move& move) const { return plan().blocks[move.block].id; }
+
+  template <class... Parts>
+  void expect(bool holds, Flaw flaw, const Parts&... parts) const {
+    if (holds) return;
+    throw FlawedPlan(flaw, concat("rank ", rank_, ", lane ", lane_, ", round ", round_,
+                                  in_place_ ? ", in place: " : ": ", parts...));
+  }
+
+  Address address(int block, Place place) const {
+    if (place.buffer == Buffer::scratch) {
+      expect(place.slot < plan().scratch_slots, Flaw::malformed, "no scratch slot ", place.slot);
+      return {Buffer::scratch, place.slot};
+    }
+    const bool is_output = plan().blocks[block].output_index >= 0;
+    expect(is_output || place.buffer == Buffer::input, Flaw::malformed, "block ",
+           plan().blocks[block].id, " is not in the output");
+    return {in_place_ && is_output ? Buffer::output : place.buffer, block};
+  }
+
+  int read(const Move& move) {
+    const auto found = self().memory.find(address(move.block, move.from));
+    const bool is_held = found != self().memory.end() && terms_[found->second].block == id_of(move);
+    expect(is_held, Flaw::undefined, "reads block ", id_of(move), ", which it does not hold");
+    return found->second;
+  }
+
+  void load_input() {
+    if (plan().problem.collective == Collective::barrier) self().heard_from = {rank_};
+    for (int block = 0; block < count_of(plan().blocks); ++block) {
+      if (plan().blocks[block].input_index < 0) continue;
+      self().memory[address(block, {Buffer::input})] =
+          terms_.number({plan().blocks[block].id, rank_, Scaling::none, {}});
+    }
+  }
+
+  void send() {
+    self().sent.clear();
+    for (const Step& step : round().sends) {
+      expect(count_of(step.moves) <= plan().width, Flaw::malformed, "a message is too wide");
+      Message message{{}, self().heard_from};
+      for (const Move& move : step.moves) {
+        message.values.push_back(read(move));
+        self().sent.insert(address(move.block, move.from));
+      }
+      for (const int peer : step.ranks) {
+        expect(peer >= 0 && peer < count_of(plans_) && peer != rank_, Flaw::malformed,
+               "cannot send to rank ", peer);
+        expect(ranks_[peer].inbox.emplace(rank_, message).second, Flaw::deadlock,
+               "sends twice to rank ", peer, ", and a channel holds one message");
+      }
+    }
+    for (const Address& where : self().unstored) self().memory.erase(where);
+    self().unstored.clear();
+  }
+
+  std::vector<int> receive(int source, const Step& step) {
+    auto node = self().inbox.extract(source);
+    expect(!node.empty(), Flaw::deadlock, "waits for rank ", source, ", which sends it nothing");
+    Message& message = node.mapped();
+    const bool matches = std::ranges::equal(
+        message.values, step.moves,
+        [&](int value, const Move& move) { return terms_[value].block == id_of(move); });
+    expect(matches, Flaw::unmatched, "expects other blocks than rank ", source, " sends");
+    self().heard_from.merge(message.heard_from);
+    return std::move(message.values);
+  }
+
+  std::vector<int> results(const Step& step) {
+    expect(!step.ranks.empty(), Flaw::malformed, "a combine has no source");
+    std::vector<std::vector<int>> operands(step.moves.size());
+    for (const int source : step.ranks) {
+      const std::vector<int> values = source == rank_ ? std::vector<int>{} : receive(source, step);
+      for (size_t i = 0; i < step.moves.size(); ++i) {
+        operands[i].push_back(source == rank_ ? read(step.moves[i]) : values[i]);
+      }
+    }
+    std::vector<int> values;
+    for (size_t i = 0; i < step.moves.size(); ++i) {
+      const Move& move = step.moves[i];
+      const bool is_copy = operands[i].size() == 1 && move.scaling == Scaling::none;
+      values.push_back(is_copy ? operands[i][0]
+                               : terms_.number({id_of(move), -1, move.scaling, operands[i]}));
+    }
+    return values;
+  }
+
+  void check_forward(const Step& step) const {
+    if (step.forward < 0) return;
+    const PlanLane& lane = plan().lanes[lane_];
+    const bool is_sent =
+        round_ + 1 < count_of(lane) && step.forward < count_of(lane[round_ + 1].sends) &&
+        std::ranges::equal(lane[round_ + 1].sends[step.forward].moves, step.moves, {},
+                           &Move::block, &Move::block);
+    expect(is_sent, Flaw::malformed, "forwards into a send of other blocks");
+  }
+
+  void combine() {
+    std::set<Address> touched;
+    for (const Step& step : round().combines) {
+      check_forward(step);
+      const std::vector<int> values = results(step);
+      for (size_t i = 0; i < step.moves.size(); ++i) {
+        const Move& move = step.moves[i];
+        const Address from = address(move.block, move.from);
+        const Address to = address(move.block, move.to);
+        expect(move.to.buffer != Buffer::input, Flaw::input_changed, "writes to its input");
+        expect(touched.insert(to).second && (from == to || touched.insert(from).second), Flaw::race,
+               "two combines use the memory of block ", id_of(move));
+        expect(step.overwrites_sent || !self().sent.contains(to), Flaw::race, "overwrites block ",
+               id_of(move), " while it is being sent");
+        self().memory[to] = values[i];
+        if (step.only_forwarded) self().unstored.insert(to);
+      }
+    }
+  }
+
+  void check_all_received() {
+    if (self().inbox.empty()) return;
+    expect(false, Flaw::unmatched, "does not receive the message of rank ",
+           self().inbox.begin()->first);
+  }
+
+  void gather_contributors(int value, bool is_result, bool premultiplied, std::set<int>& found) {
+    const Terms::Term& term = terms_[value];
+    const bool should_average = is_result && term.operands.size() > 1;
+    expect((term.scaling == Scaling::last_combine) == should_average, Flaw::misscaled, "block ",
+           term.block, " is not averaged just once, at the end");
+    if (term.contributor >= 0) {
+      expect(found.insert(term.contributor).second, Flaw::duplicated, "block ", term.block,
+             " holds the contribution of rank ", term.contributor, " twice");
+      expect(premultiplied == premultiply_, Flaw::misscaled, "block ", term.block,
+             " is not premultiplied just once, at the start");
+    }
+    expect(!premultiplied || term.contributor >= 0, Flaw::misscaled, "premultiplies a result");
+    for (const int operand : term.operands) {
+      gather_contributors(operand, false, term.scaling == Scaling::first_read, found);
+    }
+  }
+
+  void check_output() {
+    const Collective collective = plan().problem.collective;
+    if (collective == Collective::barrier) {
+      expect(self().heard_from.size() == plans_.size(), Flaw::missing,
+             "leaves the barrier before all have entered it");
+    }
+    for (int block = 0; block < count_of(plan().blocks); ++block) {
+      if (plan().blocks[block].output_index < 0) continue;
+      const int id = plan().blocks[block].id;
+      const auto held = self().memory.find({Buffer::output, block});
+      expect(held != self().memory.end(), Flaw::missing, "never gets block ", id);
+      const int value = held->second;
+
+      if (checked_.insert(value).second) {
+        std::set<int> contributors;
+        gather_contributors(value, true, false, contributors);
+        expect(!reduces(collective) || contributors.size() == plans_.size(), Flaw::missing,
+               "block ", id, " holds the contributions of only ranks ", join(contributors, ", "));
+      }
+      expect(result_of_block_.emplace(id, value).first->second == value, Flaw::order_differs,
+             "reduces block ", id, " in another order than a lower rank");
+    }
+  }
+
+  std::span<const Plan> plans_;
+  int lane_;
+  bool in_place_;
+  bool premultiply_;
+  std::vector<Rank> ranks_;
+  Terms terms_;
+  std::set<int> checked_;
+  std::map<int, int> result_of_block_;
+  int round_ = 0;
+  int rank_ = 0;
+};
+
+void check_shapes(std::span<const Plan> plans) {
+  for (int rank = 0; rank < count_of(plans); ++rank) {
+    const Plan& plan = plans[rank];
+    const bool agrees =
+        plan.rank == rank && plan.problem.ranks == count_of(plans) &&
+        plan.vector_blocks == plans[0].vector_blocks && plan.width == plans[0].width &&
+        std::ranges::equal(plan.lanes, plans[0].lanes, {}, &PlanLane::size, &PlanLane::size);
+    if (!agrees) {
+      throw FlawedPlan(Flaw::malformed, concat("rank ", rank, " differs from rank 0 in its blocks, ",
+                                               "width, lanes or number of rounds"));
+    }
+    if (plan.scratch_slots > kScratchPerWidth * plan.width) {
+      throw FlawedPlan(Flaw::malformed, concat("rank ", rank, " needs ", plan.scratch_slots,
+                                               " scratch slots; declare a greater width"));
+    }
+  }
+}
+
+}  // namespace
+
+void verify(std::span<const Plan> plans, bool premultiply) {
+  check_shapes(plans);
+  for (int lane = 0; lane < count_of(plans[0].lanes); ++lane) {
+    for (const bool in_place : {false, true}) Simulation(plans, lane, in_place, premultiply).run();
+  }
+}
+
+}  // namespace meshccl

@@ -1,0 +1,97 @@
+// The c10d backend: one object serves a group's CPU and CUDA tensors.
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "torch/gpu_streams.h"
+#include "torch/group.h"
+#include "torch/request.h"
+
+namespace meshccl {
+
+// From torch 2.14 some of these have second names, which forward to the ones here.
+class Backend final : public c10d::Backend {
+ public:
+  using Tensors = std::vector<at::Tensor>;
+  using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+  using StorePtr = c10::intrusive_ptr<c10d::Store>;
+
+  // A class of our own, so that Python can deep-copy it, as torch does when it splits a group.
+  struct OwnOptions : Options {
+    using Options::Options;
+  };
+
+  // Collective. Call it without the GIL.
+  Backend(StorePtr store, int rank, int ranks, Milliseconds timeout);
+  ~Backend() override;
+
+  std::shared_ptr<Communicator> communicator() const;
+
+  WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_coalesced(Tensors& tensors,
+                              const c10d::AllreduceCoalescedOptions& options) override;
+  WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
+  WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
+
+  WorkPtr allgather(std::vector<Tensors>& outputs, Tensors& inputs,
+                    const c10d::AllgatherOptions& options) override;
+  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+                          const c10d::AllgatherOptions& options) override;
+  WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::AllgatherOptions& options) override;
+  WorkPtr gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                 const c10d::GatherOptions& options) override;
+
+  WorkPtr reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                         const c10d::ReduceScatterOptions& options) override;
+  WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                               const c10d::ReduceScatterOptions& options) override;
+  WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::ReduceScatterOptions& options) override;
+  WorkPtr scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                  const c10d::ScatterOptions& options) override;
+
+  WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_splits,
+                        std::vector<int64_t>& input_splits,
+                        const c10d::AllToAllOptions& options) override;
+  WorkPtr alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override;
+  WorkPtr barrier(const c10d::BarrierOptions& options) override;
+
+  WorkPtr send(Tensors& tensors, int target, int tag) override;
+  WorkPtr recv(Tensors& tensors, int source, int tag) override;
+  WorkPtr recvAnysource(Tensors& tensors, int tag) override;
+
+  // NOLINTNEXTLINE(readability-const-return-type): torch's signature
+  const std::string getBackendName() const override { return "meshccl"; }
+  c10::intrusive_ptr<Options> getBackendOptions() override;
+  void setTimeout(Milliseconds timeout) override { timeout_ = timeout; }
+  void setSequenceNumberForGroup() override {}
+  uint64_t getSequenceNumberForGroup() override { return communicator()->history().total(); }
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(const StorePtr& store, const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<Options>& options) override;
+  void abort() override;
+  void shutdown() override;
+
+ private:
+  Request request(Collective collective) const { return {collective, rank_, size_}; }
+
+  template <class CallOptions>
+  WorkPtr start(Request& request, c10d::OpType type, const CallOptions& options) {
+    return start(request, type, options.timeout, options.asyncOp);
+  }
+
+  // Null for a blocking call, which torch accepts and which spares an allocation.
+  WorkPtr start(Request& request, c10d::OpType type, Milliseconds timeout, bool is_async);
+  WorkPtr transfer(c10d::OpType type, const Tensors& tensors, int peer, int tag);
+
+  std::atomic<Milliseconds> timeout_;
+  std::shared_ptr<Group> group_;
+  GpuStreams streams_;
+
+  // Up to torch 2.13 a split asks once for each device type, with the same store.
+  c10::weak_intrusive_ptr<c10d::Store> last_split_store_{StorePtr()};
+  c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
+};
+
+}  // namespace meshccl

@@ -1,0 +1,130 @@
+// torch's collectives, each as a request to the core.
+#include "torch/backend.h"
+
+namespace meshccl {
+
+using c10d::OpType;
+using WorkPtr = Backend::WorkPtr;
+
+WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
+  Request call = request(Collective::all_reduce);
+  call.op(options.reduceOp).whole(call.only(tensors));
+  return start(call, OpType::ALLREDUCE, options);
+}
+
+WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
+                                     const c10d::AllreduceCoalescedOptions& options) {
+  Request call = request(Collective::all_reduce);
+  for (const at::Tensor& tensor : tensors) call.op(options.reduceOp).whole(tensor);
+  return start(call, OpType::ALLREDUCE_COALESCED, options);
+}
+
+WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
+  Request call = request(Collective::broadcast);
+  call.root(options.rootRank).whole(call.only(tensors));
+  return start(call, OpType::BROADCAST, options);
+}
+
+WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
+  Request call = request(Collective::reduce);
+  call.root(options.rootRank).op(options.reduceOp).whole(call.only(tensors));
+  return start(call, OpType::REDUCE, options);
+}
+
+WorkPtr Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
+                           const c10d::AllgatherOptions& options) {
+  Request call = request(Collective::all_gather);
+  call.collect(call.only(outputs), call.only(inputs));
+  return start(call, OpType::ALLGATHER, options);
+}
+
+WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
+                                 const c10d::AllgatherOptions& options) {
+  Request call = request(Collective::all_gather);
+  call.collect(output, input);
+  return start(call, OpType::_ALLGATHER_BASE, options);
+}
+
+WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::AllgatherOptions& options) {
+  Request call = request(Collective::all_gather);
+  call.expect_count(outputs.size(), inputs.size(), "output tensors");
+  for (size_t i = 0; i < inputs.size(); ++i) call.collect(outputs[i], inputs[i]);
+  return start(call, OpType::COALESCED, options);
+}
+
+WorkPtr Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                        const c10d::GatherOptions& options) {
+  Request call = request(Collective::gather);
+  const TensorList list = outputs.empty() ? TensorList() : call.only(outputs);
+  call.root(options.rootRank).collect(list, call.only(inputs));
+  return start(call, OpType::GATHER, options);
+}
+
+WorkPtr Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                                const c10d::ReduceScatterOptions& options) {
+  Request call = request(Collective::reduce_scatter);
+  call.op(options.reduceOp).distribute(call.only(outputs), call.only(inputs));
+  return start(call, OpType::REDUCE_SCATTER, options);
+}
+
+WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                      const c10d::ReduceScatterOptions& options) {
+  Request call = request(Collective::reduce_scatter);
+  call.op(options.reduceOp).distribute(output, input);
+  return start(call, OpType::_REDUCE_SCATTER_BASE, options);
+}
+
+WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::ReduceScatterOptions& options) {
+  Request call = request(Collective::reduce_scatter);
+  call.expect_count(outputs.size(), inputs.size(), "output tensors");
+  call.op(options.reduceOp);
+  for (size_t i = 0; i < inputs.size(); ++i) call.distribute(outputs[i], inputs[i]);
+  return start(call, OpType::COALESCED, options);
+}
+
+WorkPtr Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                         const c10d::ScatterOptions& options) {
+  Request call = request(Collective::scatter);
+  const TensorList list = inputs.empty() ? TensorList() : call.only(inputs);
+  call.root(options.rootRank).distribute(call.only(outputs), list);
+  return start(call, OpType::SCATTER, options);
+}
+
+WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
+                               std::vector<int64_t>& output_splits,
+                               std::vector<int64_t>& input_splits,
+                               const c10d::AllToAllOptions& options) {
+  Request call = request(Collective::all_to_all);
+  call.exchange(output, input, output_splits, input_splits);
+  return start(call, OpType::ALLTOALL_BASE, options);
+}
+
+WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
+  Request call = request(Collective::all_to_all);
+  call.exchange(outputs, inputs);
+  return start(call, OpType::ALLTOALL, options);
+}
+
+// NCCL's users expect a barrier to drain the GPU.
+WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
+  streams_.synchronize();
+  Request call = request(Collective::barrier);
+  call.barrier();
+  return start(call, OpType::BARRIER, options);
+}
+
+WorkPtr Backend::send(Tensors& tensors, int target, int tag) {
+  return transfer(OpType::SEND, tensors, target, tag);
+}
+
+WorkPtr Backend::recv(Tensors& tensors, int source, int tag) {
+  return transfer(OpType::RECV, tensors, source, tag);
+}
+
+WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
+  return transfer(OpType::RECVANYSOURCE, tensors, kAnySource, tag);
+}
+
+}  // namespace meshccl

@@ -1,0 +1,33 @@
+// An asynchronous call on CPU tensors. Its results do not depend on anyone waiting for it.
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "torch/completions.h"
+#include "torch/tensors.h"
+
+namespace meshccl {
+
+class CpuWork final : public c10d::Work {
+ public:
+  CpuWork(int rank, c10d::OpType type, CallTensors tensors);
+
+  // What the core calls when it is done, once. It takes no GIL, and keeps no hold on the work.
+  using OnDone = std::function<void(int peer, std::exception_ptr error)>;
+  OnDone on_done(std::shared_ptr<Completions> completions);
+
+  bool wait(std::chrono::milliseconds timeout) override;
+  int sourceRank() const override { return peer_; }
+  std::vector<at::Tensor> result() override { return tensors_.outputs(); }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
+
+ private:
+  void conclude(int peer, std::exception_ptr error);
+  void complete_future();
+
+  CallTensors tensors_;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+  int peer_ = -1;
+};
+
+}  // namespace meshccl

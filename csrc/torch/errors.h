@@ -1,0 +1,34 @@
+// The core's errors as torch's callers expect them. A UsageError needs no change: Python sees a
+// ValueError.
+#pragma once
+
+#include <c10/util/Exception.h>
+
+#include "base/error.h"
+
+namespace meshccl {
+
+inline std::exception_ptr as_torch_error(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const GroupError& failure) {
+    return std::make_exception_ptr(c10::DistBackendError(concat("meshccl: ", failure.what())));
+  } catch (const Interrupt& interrupt) {
+    return interrupt.reason;
+  } catch (...) {
+    return error;
+  }
+}
+
+template <class Action>
+auto with_torch_errors(Action action) {
+  try {
+    return action();
+  } catch (const GroupError&) {
+    std::rethrow_exception(as_torch_error(std::current_exception()));
+  } catch (const Interrupt& interrupt) {
+    std::rethrow_exception(interrupt.reason);
+  }
+}
+
+}  // namespace meshccl

@@ -1,0 +1,36 @@
+// What a backend owns that has threads, and how it ends.
+#pragma once
+
+#include <unistd.h>
+
+#include "comm/communicator.h"
+#include "torch/completions.h"
+
+namespace meshccl {
+
+class Group {
+ public:
+  // Collective.
+  static std::shared_ptr<Group> join(Store& store, const GroupOptions& options);
+
+  // For when the interpreter exits, after which no thread may ask for the GIL.
+  static void close_all();
+
+  explicit Group(std::shared_ptr<Communicator> communicator)
+      : communicator_(std::move(communicator)) {}
+
+  // Null once closed. A call in progress keeps its own reference.
+  std::shared_ptr<Communicator> communicator() const;
+  const std::shared_ptr<Completions>& completions() const { return completions_; }
+
+  // Fails the calls that are pending, and lets their futures' callbacks finish.
+  void close();
+
+ private:
+  pid_t owner_ = getpid();
+  mutable std::mutex mutex_;
+  std::shared_ptr<Communicator> communicator_;
+  std::shared_ptr<Completions> completions_ = std::make_shared<Completions>();
+};
+
+}  // namespace meshccl

@@ -1,0 +1,46 @@
+// The tensors of one call: checks them, and hands out their memory as plain regions.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "schedule/binding.h"
+
+namespace meshccl {
+
+// The device type that the CUDA executor serves. The tests' emulated GPU changes it.
+c10::DeviceType& gpu_device_type();
+
+class CallTensors {
+ public:
+  using Tensors = c10::SmallVector<at::Tensor, 2>;
+
+  // `call` starts each error message, and must be a static string.
+  explicit CallTensors(std::string_view call) : call_(call) {}
+
+  // A tensor that is not plain contiguous memory is staged through a copy that is.
+  Region read(const at::Tensor& tensor);
+  Region write(const at::Tensor& tensor);
+  Region update(const at::Tensor& tensor);
+
+  // For an input that shares memory with an output.
+  Region read_copy(const at::Tensor& tensor);
+
+  // Moves staged results into the caller's tensors.
+  void finish() const;
+
+  std::string_view call() const { return call_; }
+  c10::Device device() const { return device_.value_or(c10::kCPU); }
+  std::vector<at::Tensor> outputs() const { return {outputs_.begin(), outputs_.end()}; }
+
+ private:
+  void admit(const at::Tensor& tensor);
+  Region output(const at::Tensor& tensor, bool keeps_values);
+
+  std::string_view call_;
+  std::optional<c10::Device> device_;
+  Tensors inputs_;  // held until the call has ended
+  Tensors outputs_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> staged_;  // an output, and its stand-in
+};
+
+}  // namespace meshccl

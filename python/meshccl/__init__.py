@@ -1,0 +1,9 @@
+"""Fast collectives for torch.distributed. Importing meshccl registers the "meshccl" backend."""
+
+from meshccl._backend import register as _register
+from meshccl._calls import Call, algorithm, history
+from meshccl._explain import Message, Plan, algorithms, explain
+
+__all__ = ["Call", "Message", "Plan", "algorithm", "algorithms", "explain", "history"]
+
+_register()

@@ -1,0 +1,20 @@
+"""The `meshccl` command."""
+
+import argparse
+import sys
+
+from meshccl import _bench
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="meshccl", description="Tools for meshccl.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    _bench.add_command(commands.add_parser("bench", help="time a collective and check its results"))
+    arguments = parser.parse_args()
+    try:
+        arguments.run(arguments)
+    except ValueError as error:
+        print(f"meshccl: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,53 @@
+"""Runs a command's work on every rank: those of torchrun, or local ones started for it."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+
+from meshccl._backend import NAME
+
+# Takes this rank's number on its host, and returns an exit status.
+Work = Callable[[int], int]
+
+
+def rank_count(requested: int | None) -> int:
+    if "RANK" not in os.environ:
+        return 2 if requested is None else requested
+    launched = int(os.environ["WORLD_SIZE"])
+    if requested not in (None, launched):
+        raise ValueError(f"--ranks is {requested}, but torchrun started {launched}; leave it out")
+    return launched
+
+
+def run_on_ranks(work: Work, ranks: int) -> None:
+    """Exits with the first status that is not 0."""
+    if "RANK" in os.environ:
+        dist.init_process_group(NAME)
+        _finish(work(int(os.environ.get("LOCAL_RANK", "0"))))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            mp.start_processes(_local_rank, (work, ranks, Path(folder) / "store"), nprocs=ranks)
+        except mp.ProcessExitedException as exited:
+            sys.exit(exited.exit_code if exited.exit_code > 0 else str(exited))
+        except mp.ProcessRaisedException as raised:
+            sys.exit(f"meshccl: {str(raised).strip().splitlines()[-1]}")
+
+
+def _local_rank(rank: int, work: Work, ranks: int, store: Path) -> None:
+    torch.set_num_threads(1)  # as torchrun does
+    dist.init_process_group(NAME, init_method=store.as_uri(), rank=rank, world_size=ranks)
+    _finish(work(rank))
+
+
+def _finish(status: int) -> None:
+    dist.barrier()
+    dist.destroy_process_group()
+    if status != 0:
+        sys.exit(status)

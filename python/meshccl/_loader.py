@@ -1,0 +1,84 @@
+"""Finds the binaries that fit this torch, and builds them into the user's cache if none do."""
+
+import fcntl
+import functools
+import importlib.util
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from meshccl import _build
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "meshccl"
+
+
+def _find(name: str) -> Path | None:
+    places = (_build.PACKAGE / "_prebuilt" / name, _cache_folder() / name)
+    return next((place for place in places if place.exists()), None)
+
+
+def _build_once(name: str, what: str, build: Callable[[Path], Path]) -> Path:
+    """Of ranks that start together, one builds. The lock dies with its holder."""
+    target = _cache_folder() / name
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        lock = target.with_suffix(".lock").open("w")
+    except OSError as error:
+        raise _build.BuildError(
+            f"meshccl must build {what}, but cannot write to {target.parent} ({error.strerror}); "
+            "set XDG_CACHE_HOME to a folder that you can write to"
+        ) from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not target.exists():
+            print(f"meshccl: building {what}, once; this takes a minute or two", file=sys.stderr)
+            with tempfile.TemporaryDirectory() as work:
+                _build.publish(build(Path(work)), target)
+    return target
+
+
+def _load_binding() -> ModuleType:
+    torch = _build.Torch.installed()
+    name = _build.binding_name(torch)
+    path = _find(name) or _build_once(
+        name,
+        f"its binding for torch {torch.version}",
+        functools.partial(_build.build_binding, torch),
+    )
+    spec = importlib.util.spec_from_file_location("meshccl._C", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+if TYPE_CHECKING:
+    from meshccl import _C as native
+else:
+    native = _load_binding()
+
+
+@functools.cache
+def provide_kernels() -> None:
+    """Tells the binding where the CUDA kernels are. Without them it refuses CUDA tensors."""
+    name = _build.kernels_name()
+    path = _find(name)
+    if path is None and (nvcc := _build.find_nvcc()):
+        try:
+            path = _build_once(
+                name, "its CUDA kernels", functools.partial(_build.build_kernels, nvcc)
+            )
+        except _build.BuildError as error:  # the job may use CPU tensors alone
+            print(error, file=sys.stderr)
+    if path is not None:
+        native.set_kernel_file(str(path))
+
+
+__all__ = ["native", "provide_kernels"]
