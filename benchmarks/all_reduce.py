@@ -99,7 +99,7 @@ def measure(folder: Path, repeats: int) -> None:
 def run_job(prefix: Path, flags: list[str], options: argparse.Namespace) -> Times:
     if not (prefix / "bin" / "mpiexec").exists():
         raise SystemExit(f"no MPI in {prefix}; run `pip install --prefix {prefix} {prefix.name}`")
-    library = min((prefix / "lib").glob("libmpi.so*"))
+    library = min((prefix / "lib").glob("libmpi.so.*"))
     with tempfile.TemporaryDirectory() as folder:
         command = [str(prefix / "bin" / "mpiexec"), *flags, "-n", str(options.ranks)]
         command += [sys.executable, __file__, "--repeats", str(options.repeats), "--job", folder]

@@ -16,10 +16,12 @@ target_compile_options(meshccl_flags INTERFACE -O2 -Wall -Wextra -ffp-contract=o
 target_include_directories(meshccl_flags INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-  topo/*.cpp schedule/*.cpp schedule/algorithms/*.cpp kernels/*.cpp call/*.cpp
-  cuda/*.cpp host/*.cpp comm/*.cpp)
+  topo/*.cpp schedule/*.cpp schedule/algorithms/*.cpp call/*.cpp cuda/*.cpp host/*.cpp comm/*.cpp)
 add_library(meshccl_core STATIC ${core_sources})
-target_link_libraries(meshccl_core PUBLIC meshccl_flags Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(meshccl_core PUBLIC meshccl_kernels Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(meshccl_kernels STATIC kernels/fold.cpp)
+target_link_libraries(meshccl_kernels PUBLIC meshccl_flags)
 
 function(add_instruction_set name)
   string(TOUPPER ${name} macro)
@@ -27,7 +29,7 @@ function(add_instruction_set name)
   target_link_libraries(meshccl_${name} PRIVATE meshccl_flags)
   target_compile_definitions(meshccl_${name} PRIVATE MESHCCL_${macro} MESHCCL_ENTRY=${name}_kernel)
   target_compile_options(meshccl_${name} PRIVATE -fwrapv ${ARGN})
-  target_sources(meshccl_core PRIVATE $<TARGET_OBJECTS:meshccl_${name}>)
+  target_sources(meshccl_kernels PRIVATE $<TARGET_OBJECTS:meshccl_${name}>)
 endfunction()
 
 add_instruction_set(portable)

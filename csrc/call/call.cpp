@@ -59,8 +59,8 @@ Signature sign(const Call& call, Device device, int ranks, std::string_view algo
       }
     }
   }
-  return {0,       device,          call.collective, call.root, bytes,
-          call.dtype_name, call.op_name,    algorithm, digest};
+  return {0,         device, call.collective, call.root, bytes, call.dtype_name, call.op_name,
+          algorithm, digest};
 }
 
 }  // namespace meshccl

@@ -18,11 +18,12 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
     : selector_(Device::cpu, typical_topology(Device::cpu, directory.host_of_rank), options.rank,
                 options.settings),
       gpu_(options.rank, options.ranks, directory.is_one_host, options.settings),
-      switchboard_(options.rank, std::move(directory.contacts), std::move(directory.listeners),
-                   {.answer = [this, rank = options.rank](
-                                  const Greeting& question) { return history_.compare(question, rank); },
-                    .on_failure = [this] { gpu_.abort(); },
-                    .check_interrupt = options.check_interrupt}),
+      switchboard_(
+          options.rank, std::move(directory.contacts), std::move(directory.listeners),
+          {.answer = [this, rank = options.rank](
+                         const Greeting& question) { return history_.compare(question, rank); },
+           .on_failure = [this] { gpu_.abort(); },
+           .check_interrupt = options.check_interrupt}),
       cpu_(switchboard_, history_, selector_.topology(), directory.is_crowded) {
   // Rank 0 may host the store, so nobody goes on, and perhaps exits, until all are done with it.
   const Spec fewest_channels("recursive_doubling");
@@ -41,7 +42,8 @@ void Communicator::submit(std::vector<Job> jobs, CpuPath::OnDone on_done) {
 
 void Communicator::post(Transfer transfer) {
   throw_if_failed();
-  std::call_once(mailbox_made_, [&] { mailbox_.emplace(switchboard_, cpu_.background_patience()); });
+  std::call_once(mailbox_made_,
+                 [&] { mailbox_.emplace(switchboard_, cpu_.background_patience()); });
   mailbox_->post(std::move(transfer));
 }
 

@@ -18,7 +18,8 @@ void History::admit(std::span<Job> jobs) {
 std::vector<Signature> History::recent() const {
   const std::scoped_lock lock(mutex_);
   std::vector<Signature> calls = records_;
-  if (total_ > kLength) std::ranges::rotate(calls, calls.begin() + static_cast<int>(total_ % kLength));
+  if (total_ > kLength)
+    std::ranges::rotate(calls, calls.begin() + static_cast<int>(total_ % kLength));
   return calls;
 }
 

@@ -122,7 +122,8 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
   }
   for (int peer = 0; peer < count_of(cards); ++peer) {
     const bool is_near = hosts[peer] == hosts[rank];
-    directory.contacts.push_back({cards[peer].token, is_near ? cards[peer].unix_socket : ports[peer]});
+    directory.contacts.push_back(
+        {cards[peer].token, is_near ? cards[peer].unix_socket : ports[peer]});
   }
   return directory;
 }

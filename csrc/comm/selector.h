@@ -36,7 +36,9 @@ class Selector {
     std::optional<PriceList> prices;
     std::vector<Algorithm*> priced;
 
-    Algorithm* add(const Spec& spec) { return &algorithms.try_emplace(spec.text(), Algorithm{spec}).first->second; }
+    Algorithm* add(const Spec& spec) {
+      return &algorithms.try_emplace(spec.text(), Algorithm{spec}).first->second;
+    }
   };
 
   Algorithm& choose(const Call& call, const Spec* forced);

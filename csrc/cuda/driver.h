@@ -28,9 +28,9 @@ struct IpcHandle {
 };
 
 constexpr Result kSuccess = 0;
-constexpr int kMultiprocessorCount = 16;      // a device attribute
-constexpr int kMaxThreadsPerBlock = 0;        // a function attribute
-constexpr int kCaptureActive = 1;             // a capture status
+constexpr int kMultiprocessorCount = 16;  // a device attribute
+constexpr int kMaxThreadsPerBlock = 0;    // a function attribute
+constexpr int kCaptureActive = 1;         // a capture status
 constexpr unsigned kHostAllocDeviceMap = 2;
 constexpr unsigned kLazyEnablePeerAccess = 1;
 constexpr unsigned kEventDisableTiming = 2;

@@ -51,7 +51,8 @@ Gpu::Gpu(int ordinal) {
   for (int protocol = 0; protocol < device::kProtocolCount; ++protocol) {
     for (int dtype = 0; dtype < kDTypeCount; ++dtype) {
       Kernel& kernel = kernels_[protocol][dtype];
-      const std::string name = concat("meshccl_", kProtocolNames[protocol], "_", kDTypeNames[dtype]);
+      const std::string name =
+          concat("meshccl_", kProtocolNames[protocol], "_", kDTypeNames[dtype]);
       driver().get_function(&kernel.function, module, name.c_str());
       driver().function_attribute(&kernel.threads, kMaxThreadsPerBlock, kernel.function);
       kernel.threads = std::min(kernel.threads, device::kMaxThreads);

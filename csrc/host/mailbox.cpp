@@ -17,9 +17,10 @@ bool wants(const Transfer& receive, int peer) {
 }
 
 std::string title(const Transfer& transfer) {
-  const std::string peer = transfer.peer == kAnySource ? "any rank" : concat("rank ", transfer.peer);
-  return concat(transfer.direction == Direction::send ? "send to " : "recv from ", peer, " with tag ",
-                transfer.tag);
+  const std::string peer =
+      transfer.peer == kAnySource ? "any rank" : concat("rank ", transfer.peer);
+  return concat(transfer.direction == Direction::send ? "send to " : "recv from ", peer,
+                " with tag ", transfer.tag);
 }
 
 }  // namespace
@@ -53,7 +54,8 @@ void Mailbox::serve() {
     run();
     error = std::make_exception_ptr(GroupError("the group was destroyed first"));
   } catch (const std::exception& cause) {
-    error = switchboard_.failed_by(concat("send or recv on rank ", switchboard_.rank(), ": ", cause.what()));
+    error = switchboard_.failed_by(
+        concat("send or recv on rank ", switchboard_.rank(), ": ", cause.what()));
   }
   {
     const std::scoped_lock lock(mutex_);
@@ -170,7 +172,8 @@ bool Mailbox::try_frame(Outgoing& link) {
 bool Mailbox::advance(int peer, Incoming& link) {
   bool has_moved = false;
   while (!link.accepts.empty()) {
-    if (!link.channel->try_send({link.accepts.front(), 0, static_cast<uint32_t>(Kind::accept)}, {})) {
+    if (!link.channel->try_send({link.accepts.front(), 0, static_cast<uint32_t>(Kind::accept)},
+                                {})) {
       stalls_.push_back({peer, link.channel.get(), Direction::send});
       break;
     }
@@ -235,8 +238,8 @@ void Mailbox::match(Handle receive, int peer, const Arrival& arrival) {
   receive->peer = peer;
   const size_t bytes = arrival.offer ? arrival.offer->bytes : arrival.whole.size();
   if (bytes != receive->data.bytes) {
-    throw GroupError(concat(title(*receive), " expects ", receive->data.bytes, " bytes, but ", bytes,
-                            " were sent; pass the same shape and dtype on both ranks"));
+    throw GroupError(concat(title(*receive), " expects ", receive->data.bytes, " bytes, but ",
+                            bytes, " were sent; pass the same shape and dtype on both ranks"));
   }
   if (arrival.offer) {
     incoming_[peer].accepts.push_back(arrival.offer->id);

@@ -30,7 +30,8 @@ void Reception::serve() {
     while (sleep()) {
       for (const Descriptor& listener : listeners_) {
         Descriptor socket = accept_from(listener);
-        if (socket) strangers_.push_back({{{}, std::move(socket), {}}, 0, Clock::now() + kGreetingTimeout});
+        if (socket)
+          strangers_.push_back({{{}, std::move(socket), {}}, 0, Clock::now() + kGreetingTimeout});
       }
       strangers_.remove_if([this](Stranger& stranger) { return hear(stranger); });
       while (strangers_.size() > kMostStrangers) strangers_.pop_front();

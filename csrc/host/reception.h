@@ -38,7 +38,7 @@ class Reception {
   };
 
   void serve();
-  bool sleep();                    // false when it is time to stop
+  bool sleep();                   // false when it is time to stop
   bool hear(Stranger& stranger);  // false while its greeting may still come
 
   std::vector<Descriptor> listeners_;

@@ -45,7 +45,8 @@ class ShmChannel final : public Channel {
  public:
   ShmChannel(Descriptor socket, const Descriptor& memory, const ChannelShape& shape, int side)
       : socket_(std::move(socket)), shape_(shape), slot_bytes_(slot_bytes(shape)) {
-    mapping_ = mmap(nullptr, memory_bytes(shape), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
+    mapping_ =
+        mmap(nullptr, memory_bytes(shape), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
     if (mapping_ == MAP_FAILED) throw_system_error("map shared memory");
     auto* ends = static_cast<End*>(mapping_);
     own_ = &ends[side];

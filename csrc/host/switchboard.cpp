@@ -71,7 +71,8 @@ std::unique_ptr<Channel> Switchboard::pick_up(int peer, Line line, const Channel
   lock.unlock();
   if (call.empty()) return nullptr;
   auto& [greeting, socket, memory] = call.mapped();
-  if (contacts_[peer].address.family() != AF_UNIX) return make_tcp_channel(std::move(socket), shape);
+  if (contacts_[peer].address.family() != AF_UNIX)
+    return make_tcp_channel(std::move(socket), shape);
   if (!memory) {
     errno = EMFILE;  // the kernel drops a descriptor that the receiver has no room for
     throw_system_error("receive shared memory");
@@ -92,7 +93,8 @@ std::vector<int> Switchboard::tell(const std::vector<int>& peers, Greeting greet
   greeting.rank = rank_;
   std::vector<int> gone;
   for (size_t first = 0; first < peers.size(); first += kMostToldAtOnce) {
-    const auto batch = std::span(peers).subspan(first, std::min(kMostToldAtOnce, peers.size() - first));
+    const auto batch =
+        std::span(peers).subspan(first, std::min(kMostToldAtOnce, peers.size() - first));
     std::vector<Dialling> calls;
     for (const int peer : batch) calls.emplace_back(contacts_[peer].address);
     const Clock::time_point deadline = Clock::now() + kTellingTimeout;

@@ -45,7 +45,8 @@ class Switchboard {
 
   // One end dials, and can send at once. The other picks up, and gets null until the call has
   // come; its service's doorbell rings when one does.
-  std::unique_ptr<Channel> dial(int peer, Line line, const ChannelShape& shape, Milliseconds timeout);
+  std::unique_ptr<Channel> dial(int peer, Line line, const ChannelShape& shape,
+                                Milliseconds timeout);
   std::unique_ptr<Channel> pick_up(int peer, Line line, const ChannelShape& shape);
   std::vector<int> callers(Service service);
   const Doorbell& doorbell(Service service) const { return doorbells_[static_cast<int>(service)]; }

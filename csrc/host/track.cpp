@@ -151,13 +151,14 @@ void Track::fold_moves(const Step& step, bool stores) {
       if (step.ranks[i] == rank_) sources_[i] = address(move.block, move.from);
     }
     targets_[0] = address(move.block, move.to);
-    run_fold(run_->kernel, {.sources = sources_.data(),
-                            .source_count = count_of(sources_),
-                            .targets = targets_.data() + skipped,
-                            .target_count = count_of(targets_) - skipped,
-                            .bytes = bytes,
-                            .factor = move.scaling == Scaling::first_read ? reduction.factor : 1,
-                            .divisor = move.scaling == Scaling::last_combine ? reduction.divisor : 1});
+    run_fold(run_->kernel,
+             {.sources = sources_.data(),
+              .source_count = count_of(sources_),
+              .targets = targets_.data() + skipped,
+              .target_count = count_of(targets_) - skipped,
+              .bytes = bytes,
+              .factor = move.scaling == Scaling::first_read ? reduction.factor : 1,
+              .divisor = move.scaling == Scaling::last_combine ? reduction.divisor : 1});
     for (const std::byte*& source : sources_) source += bytes;
     for (std::byte*& target : targets_) target += bytes;
   }
@@ -198,7 +199,8 @@ std::byte* Track::address(int block, Place place) {
   const BoundBlock& bound = run_->blocks[block];
   const size_t offset = std::min(slicing.offset(pass_), bound.bytes);
   // No plan writes to its input; the verifier sees to that.
-  return (place.buffer == Buffer::input ? const_cast<std::byte*>(bound.input) : bound.output) + offset;
+  return (place.buffer == Buffer::input ? const_cast<std::byte*>(bound.input) : bound.output) +
+         offset;
 }
 
 }  // namespace meshccl

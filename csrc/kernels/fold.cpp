@@ -39,7 +39,8 @@ void run_fold(FoldKernel kernel, const Fold& fold) {
     return;
   }
   for (int i = 0; i < fold.target_count; ++i) {
-    if (fold.targets[i] != fold.sources[0]) std::memcpy(fold.targets[i], fold.sources[0], fold.bytes);
+    if (fold.targets[i] != fold.sources[0])
+      std::memcpy(fold.targets[i], fold.sources[0], fold.bytes);
   }
 }
 

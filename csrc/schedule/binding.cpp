@@ -30,7 +30,8 @@ void bind(const Plan& plan, const Operand& input, const Operand& output,
   const Collective collective = plan.problem.collective;
   const bool freely = is_cut_freely(collective);
   const int inputs = collective == all_gather || collective == gather ? 1 : plan.vector_blocks;
-  const int outputs = collective == reduce_scatter || collective == scatter ? 1 : plan.vector_blocks;
+  const int outputs =
+      collective == reduce_scatter || collective == scatter ? 1 : plan.vector_blocks;
 
   blocks.clear();
   for (const PlanBlock& block : plan.blocks) {

@@ -12,8 +12,12 @@ namespace {
 const std::vector<Family>& families() {
   // Never destroyed: threads may still make calls while the process exits.
   static const auto* const all = new std::vector<Family>{
-      ring_family(),   halving_doubling_family(), recursive_doubling_family(),
-      direct_family(), mesh_family(),             tree_family(),
+      ring_family(),
+      halving_doubling_family(),
+      recursive_doubling_family(),
+      direct_family(),
+      mesh_family(),
+      tree_family(),
   };
   return *all;
 }
@@ -50,8 +54,8 @@ Spec parse_algorithm(std::string_view text) {
   Spec spec = Spec::parse(text);
   const Family& family = family_of(spec);
   for (const auto& [key, value] : spec.parameters()) {
-    require(std::ranges::count(family.parameters, key) > 0, family.name, " has no parameter '",
-            key, "'; it takes ", family.parameters.empty() ? "none" : join(family.parameters, ", "));
+    require(std::ranges::count(family.parameters, key) > 0, family.name, " has no parameter '", key,
+            "'; it takes ", family.parameters.empty() ? "none" : join(family.parameters, ", "));
   }
   if (family.check) family.check(spec);
   return spec;

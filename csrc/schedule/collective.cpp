@@ -37,9 +37,8 @@ bool is_cut_freely(Collective collective) {
 void check(const Problem& problem) {
   require(problem.ranks >= 1 && problem.ranks <= kMostRanks, "a group has 1 to ", kMostRanks,
           " ranks, not ", problem.ranks);
-  require(problem.root >= 0 && problem.root < problem.ranks, name_of(problem.collective),
-          ": root ", problem.root, " is not in the group; pass a rank from 0 to ",
-          problem.ranks - 1);
+  require(problem.root >= 0 && problem.root < problem.ranks, name_of(problem.collective), ": root ",
+          problem.root, " is not in the group; pass a rank from 0 to ", problem.ranks - 1);
 }
 
 std::vector<int> input_blocks(const Problem& problem, int rank, int blocks) {

@@ -70,8 +70,8 @@ class Simulation {
     std::map<Address, int> memory;
     std::map<int, Message> inbox;  // by sender
     std::set<int> heard_from;
-    std::set<Address> sent;        // in this round
-    std::set<Address> unstored;    // results that go straight into their forwarding send
+    std::set<Address> sent;      // in this round
+    std::set<Address> unstored;  // results that go straight into their forwarding send
   };
 
   void for_each_rank(void (Simulation::*action)()) {
@@ -171,10 +171,10 @@ class Simulation {
   void check_forward(const Step& step) const {
     if (step.forward < 0) return;
     const PlanLane& lane = plan().lanes[lane_];
-    const bool is_sent =
-        round_ + 1 < count_of(lane) && step.forward < count_of(lane[round_ + 1].sends) &&
-        std::ranges::equal(lane[round_ + 1].sends[step.forward].moves, step.moves, {},
-                           &Move::block, &Move::block);
+    const bool is_sent = round_ + 1 < count_of(lane) &&
+                         step.forward < count_of(lane[round_ + 1].sends) &&
+                         std::ranges::equal(lane[round_ + 1].sends[step.forward].moves, step.moves,
+                                            {}, &Move::block, &Move::block);
     expect(is_sent, Flaw::malformed, "forwards into a send of other blocks");
   }
 
@@ -265,8 +265,9 @@ void check_shapes(std::span<const Plan> plans) {
         plan.vector_blocks == plans[0].vector_blocks && plan.width == plans[0].width &&
         std::ranges::equal(plan.lanes, plans[0].lanes, {}, &PlanLane::size, &PlanLane::size);
     if (!agrees) {
-      throw FlawedPlan(Flaw::malformed, concat("rank ", rank, " differs from rank 0 in its blocks, ",
-                                               "width, lanes or number of rounds"));
+      throw FlawedPlan(Flaw::malformed,
+                       concat("rank ", rank, " differs from rank 0 in its blocks, ",
+                              "width, lanes or number of rounds"));
     }
     if (plan.scratch_slots > kScratchPerWidth * plan.width) {
       throw FlawedPlan(Flaw::malformed, concat("rank ", rank, " needs ", plan.scratch_slots,

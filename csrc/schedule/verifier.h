@@ -10,11 +10,11 @@
 namespace meshccl {
 
 enum class Flaw : uint8_t {
-  malformed,     // ranks differ in shape, or a plan breaks its own bounds
-  unmatched,     // a message has no receiver, or not the blocks that its receiver expects
-  deadlock,      // a rank would wait for a message, or for room, that does not come
-  race,          // the result depends on the order of a round's steps
-  undefined,     // a value is read that the rank does not hold
+  malformed,  // ranks differ in shape, or a plan breaks its own bounds
+  unmatched,  // a message has no receiver, or not the blocks that its receiver expects
+  deadlock,   // a rank would wait for a message, or for room, that does not come
+  race,       // the result depends on the order of a round's steps
+  undefined,  // a value is read that the rank does not hold
   input_changed,
   missing,       // an output lacks a contribution, or a barrier does not wait for a rank
   duplicated,    // an output holds a contribution twice

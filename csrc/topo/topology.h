@@ -16,9 +16,9 @@ struct Link {
 };
 
 struct Topology {
-  std::vector<int> host_of_rank;  // a host is named by its lowest rank
-  Link local;                     // within a host: each rank has a port of its own
-  Link network;                   // between hosts: a host's ranks share one port
+  std::vector<int> host_of_rank;       // a host is named by its lowest rank
+  Link local;                          // within a host: each rank has a port of its own
+  Link network;                        // between hosts: a host's ranks share one port
   double reduce_seconds_per_byte = 0;  // γ
 
   int ranks() const { return static_cast<int>(host_of_rank.size()); }

@@ -103,8 +103,7 @@ class GpuWork final : public c10d::Work {
 
 }  // namespace
 
-void GpuStreams::run(Communicator& communicator, std::span<Job> jobs,
-                     const CallTensors& tensors) {
+void GpuStreams::run(Communicator& communicator, std::span<Job> jobs, const CallTensors& tensors) {
   const c10::Stream stream = current_stream(tensors.device());
   communicator.launch(jobs, stream.device_index(), stream.native_handle());
   tensors.finish();

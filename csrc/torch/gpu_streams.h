@@ -15,8 +15,7 @@ namespace meshccl {
 class GpuStreams {
  public:
   // On the caller's stream.
-  void run(Communicator& communicator, std::span<Job> jobs,
-           const CallTensors& tensors);
+  void run(Communicator& communicator, std::span<Job> jobs, const CallTensors& tensors);
 
   // On a side stream that first waits for the caller's. `wait()` blocks a stream, not the host.
   c10::intrusive_ptr<c10d::Work> submit(const std::shared_ptr<Communicator>& communicator,

@@ -15,7 +15,8 @@ const std::string kForcedKey = "meshccl";
 // The state only takes Python objects, so the spec rides along with None.
 struct Forced : c10::SafePyObject {
   explicit Forced(std::shared_ptr<const Spec> forced)
-      : SafePyObject(pybind11::none().release().ptr(), getPyInterpreter()), spec(std::move(forced)) {}
+      : SafePyObject(pybind11::none().release().ptr(), getPyInterpreter()),
+        spec(std::move(forced)) {}
 
   std::shared_ptr<const Spec> spec;
 };
@@ -44,8 +45,8 @@ const Spec* forced_algorithm() {
 }
 
 void set_forced_algorithm(std::shared_ptr<const Spec> spec) {
-  at::impl::ThreadLocalPythonObjects::set(kForcedKey,
-                                          spec ? std::make_shared<Forced>(std::move(spec)) : nullptr);
+  at::impl::ThreadLocalPythonObjects::set(
+      kForcedKey, spec ? std::make_shared<Forced>(std::move(spec)) : nullptr);
 }
 
 }  // namespace meshccl

@@ -32,7 +32,8 @@ std::pair<std::string, double> choose_and_price(std::string_view collective, int
     const PriceList prices(problem.collective, topology);
     return prices.specs()[prices.cheapest(bytes)];
   };
-  const Spec spec = algorithm ? fit(parse_algorithm(*algorithm), problem.collective, ranks) : cheapest();
+  const Spec spec =
+      algorithm ? fit(parse_algorithm(*algorithm), problem.collective, ranks) : cheapest();
   return {spec.text(), price(spec, problem, topology).seconds(bytes)};
 }
 
@@ -65,7 +66,8 @@ std::optional<std::string> force(const std::optional<std::string>& algorithm) {
 }
 
 void bind_options(py::module_& module) {
-  py::class_<Backend::OwnOptions, Backend::Options, c10::intrusive_ptr<Backend::OwnOptions>>(module, "Options")
+  py::class_<Backend::OwnOptions, Backend::Options, c10::intrusive_ptr<Backend::OwnOptions>>(
+      module, "Options")
       .def("__deepcopy__", [](const Backend::OwnOptions& options, const py::dict& /*memo*/) {
         return c10::make_intrusive<Backend::OwnOptions>(options);
       });

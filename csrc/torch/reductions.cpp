@@ -40,8 +40,10 @@ ReduceOp on_bool(ReduceOp op) {
 
 double premul_factor(const TorchOp& op) {
   const auto* given = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
-  require(given != nullptr, "PREMUL_SUM has no factor; make it with dist.ReduceOp.PREMUL_SUM(factor)");
-  return given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
+  require(given != nullptr,
+          "PREMUL_SUM has no factor; make it with dist.ReduceOp.PREMUL_SUM(factor)");
+  return given->tensor_factor.defined() ? given->tensor_factor.item<double>()
+                                        : given->double_factor;
 }
 
 }  // namespace

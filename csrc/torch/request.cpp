@@ -49,7 +49,8 @@ void Request::collect(const at::Tensor& output, const at::Tensor& input) {
   check_flat(output, input, "output");
   Call& call = add(input);
   call.output.whole = tensors_.write(output);
-  call.input.whole = read_apart(input, call.output, call.output.whole.data + rank_ * input.nbytes());
+  call.input.whole =
+      read_apart(input, call.output, call.output.whole.data + rank_ * input.nbytes());
 }
 
 void Request::collect(TensorList outputs, const at::Tensor& input) {
@@ -64,7 +65,8 @@ void Request::distribute(const at::Tensor& output, const at::Tensor& input) {
   check_flat(input, output, "input");
   Call& call = add(output);
   call.output.whole = tensors_.write(output);
-  call.input.whole = read_apart(input, call.output, call.output.whole.data - rank_ * output.nbytes());
+  call.input.whole =
+      read_apart(input, call.output, call.output.whole.data - rank_ * output.nbytes());
 }
 
 void Request::distribute(const at::Tensor& output, TensorList inputs) {
@@ -73,7 +75,8 @@ void Request::distribute(const at::Tensor& output, TensorList inputs) {
   call.output.whole = tensors_.write(output);
   for (const at::Tensor& input : inputs) {
     const bool is_own = std::ssize(call.input.parts) == rank_;
-    call.input.parts.push_back(read_apart(input, call.output, is_own ? call.output.whole.data : nullptr));
+    call.input.parts.push_back(
+        read_apart(input, call.output, is_own ? call.output.whole.data : nullptr));
   }
 }
 
@@ -108,7 +111,8 @@ Region Request::read_apart(const at::Tensor& input, const Operand& output,
                            const std::byte* may_start_at) {
   const Region region = tensors_.read(input);
   const auto overlaps = [&](Region other) { return overlap(region, other); };
-  const auto shared = std::ranges::count_if(output.parts, overlaps) + (overlaps(output.whole) ? 1 : 0);
+  const auto shared =
+      std::ranges::count_if(output.parts, overlaps) + (overlaps(output.whole) ? 1 : 0);
   const bool is_in_place = shared == 1 && region.data == may_start_at;
   return shared == 0 || is_in_place ? region : tensors_.read_copy(input);
 }

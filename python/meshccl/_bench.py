@@ -17,7 +17,16 @@ from meshccl._backend import NAME
 from meshccl._calls import algorithm, history
 from meshccl._explain import explain
 from meshccl._launch import rank_count, run_on_ranks
-from meshccl._workloads import COLLECTIVES, DTYPES, OPS, REDUCING, ROOTED, Case, Workload, bus_factor
+from meshccl._workloads import (
+    COLLECTIVES,
+    DTYPES,
+    OPS,
+    REDUCING,
+    ROOTED,
+    Case,
+    Workload,
+    bus_factor,
+)
 
 FORMAT_VERSION = 1
 _REPEATS = 5

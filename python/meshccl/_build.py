@@ -109,7 +109,10 @@ def torch_options(torch: Torch) -> list[str]:
 
 
 def build_binding(torch: Torch, work: Path) -> Path:
-    if not any(shutil.which(name) for name in ("c++", "g++", "clang++")) and "CXX" not in os.environ:
+    if (
+        not any(shutil.which(name) for name in ("c++", "g++", "clang++"))
+        and "CXX" not in os.environ
+    ):
         raise BuildError("meshccl needs a C++20 compiler to build its binding; install g++")
     cmake_build(SOURCES, work, torch_options(torch), "_C")
     return work / "_C.so"

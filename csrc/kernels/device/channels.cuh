@@ -1,4 +1,5 @@
-// One track's channels to its peers. Thread i keeps the flags and counters of the channel to rank i.
+// One track's channels to its peers. Thread i keeps the flags and counters of the channel to rank
+// i.
 #pragma once
 
 #include "kernels/device/protocols.cuh"

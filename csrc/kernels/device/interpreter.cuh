@@ -222,7 +222,9 @@ class Interpreter {
 
   static MESHCCL_DEVICE u32 packs_in(u32 bytes) { return (bytes + kPackBytes - 1) / kPackBytes; }
   MESHCCL_DEVICE u32 rank_of(Step step, u32 i) const { return program_.ranks[step.first_rank + i]; }
-  MESHCCL_DEVICE Move move_of(Step step, u32 i) const { return program_.moves[step.first_move + i]; }
+  MESHCCL_DEVICE Move move_of(Step step, u32 i) const {
+    return program_.moves[step.first_move + i];
+  }
 
   MESHCCL_DEVICE u32 slice_bytes(u32 block) const {
     const u64 offset = pass_ * launch_.slice_bytes;

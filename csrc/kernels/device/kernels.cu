@@ -5,9 +5,13 @@ using meshccl::device::Bulk;
 using meshccl::device::Interpreter;
 using meshccl::device::Small;
 
-#define MESHCCL_KERNELS_FOR(dtype, Element)                                              \
-  MESHCCL_KERNEL(meshccl_small_##dtype) { Interpreter<Small, Element>(launch).run(); } \
-  MESHCCL_KERNEL(meshccl_bulk_##dtype) { Interpreter<Bulk, Element>(launch).run(); }
+#define MESHCCL_KERNELS_FOR(dtype, Element)    \
+  MESHCCL_KERNEL(meshccl_small_##dtype) {      \
+    Interpreter<Small, Element>(launch).run(); \
+  }                                            \
+  MESHCCL_KERNEL(meshccl_bulk_##dtype) {       \
+    Interpreter<Bulk, Element>(launch).run();  \
+  }
 
 MESHCCL_KERNELS_FOR(int8, signed char)
 MESHCCL_KERNELS_FOR(uint8, unsigned char)

@@ -5,16 +5,24 @@
 
 #define MESHCCL_DEVICE __device__ __forceinline__
 
-#define MESHCCL_KERNEL(name)                                                      \
+#define MESHCCL_KERNEL(name)                                                    \
   extern "C" __global__ void __launch_bounds__(meshccl::device::kMaxThreads, 1) \
       name(const __grid_constant__ meshccl::device::Launch launch)
 
 namespace meshccl::device {
 
-MESHCCL_DEVICE u32 thread_index() { return threadIdx.x; }
-MESHCCL_DEVICE u32 thread_count() { return blockDim.x; }
-MESHCCL_DEVICE u32 track_index() { return blockIdx.x; }
-MESHCCL_DEVICE u32 track_count() { return gridDim.x; }
+MESHCCL_DEVICE u32 thread_index() {
+  return threadIdx.x;
+}
+MESHCCL_DEVICE u32 thread_count() {
+  return blockDim.x;
+}
+MESHCCL_DEVICE u32 track_index() {
+  return blockIdx.x;
+}
+MESHCCL_DEVICE u32 track_count() {
+  return gridDim.x;
+}
 
 template <class State>
 MESHCCL_DEVICE State& track_shared() {
@@ -22,10 +30,14 @@ MESHCCL_DEVICE State& track_shared() {
   return state;
 }
 
-MESHCCL_DEVICE void barrier() { __syncthreads(); }
+MESHCCL_DEVICE void barrier() {
+  __syncthreads();
+}
 
 // A barrier that tells every thread whether all of them passed true.
-MESHCCL_DEVICE bool barrier_all(bool holds) { return __syncthreads_and(holds) != 0; }
+MESHCCL_DEVICE bool barrier_all(bool holds) {
+  return __syncthreads_and(holds) != 0;
+}
 
 // Called in each turn of a spin. Warps are scheduled for us here; the emulator switches threads.
 MESHCCL_DEVICE void spin_turn() {}

@@ -8,11 +8,17 @@
 
 namespace meshccl::device {
 
-MESHCCL_DEVICE u32 epoch_of(u64 message) { return u32(message + 1); }
+MESHCCL_DEVICE u32 epoch_of(u64 message) {
+  return u32(message + 1);
+}
 
-MESHCCL_DEVICE u64 with_epoch(u32 word, u64 message) { return u64{epoch_of(message)} << 32 | word; }
+MESHCCL_DEVICE u64 with_epoch(u32 word, u64 message) {
+  return u64{epoch_of(message)} << 32 | word;
+}
 
-MESHCCL_DEVICE bool has_epoch(u64 tagged, u64 message) { return tagged >> 32 == epoch_of(message); }
+MESHCCL_DEVICE bool has_epoch(u64 tagged, u64 message) {
+  return tagged >> 32 == epoch_of(message);
+}
 
 // The data is plain. After a barrier, one thread releases the header; the receiver acquires it,
 // and passes a barrier before it reads. `consumed` goes back the same way before a slot is reused.

@@ -65,8 +65,8 @@ struct Format<BFloat16> {
 
   static Value load(const std::byte* from) {
     const auto pairs = load_unaligned<Words>(from);
-    return {{__builtin_bit_cast(Floats, pairs << 16),
-             __builtin_bit_cast(Floats, pairs & 0xffff0000U)}};
+    return {
+        {__builtin_bit_cast(Floats, pairs << 16), __builtin_bit_cast(Floats, pairs & 0xffff0000U)}};
   }
 
   static void store(std::byte* to, Value value) {

@@ -1,0 +1,94 @@
+// Stands in for csrc/kernels/device/primitives.cuh, so that g++ compiles the kernels' own source.
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <chrono>
+
+#include "device_memory.h"
+#include "fibers.h"
+#include "kernels/device/launch.h"
+#include "kernels/simd/float16.h"
+
+#define MESHCCL_DEVICE inline
+#define MESHCCL_KERNEL(name) extern "C" void name(const meshccl::device::Launch& launch)
+
+namespace meshccl::device {
+
+inline u32 thread_index() {
+  return emulator::position().thread;
+}
+inline u32 thread_count() {
+  return emulator::position().threads;
+}
+inline u32 track_index() {
+  return emulator::position().block;
+}
+inline u32 track_count() {
+  return emulator::position().blocks;
+}
+
+template <class State>
+State& track_shared() {
+  static_assert(sizeof(State) <= emulator::kSharedBytes);
+  return *static_cast<State*>(emulator::shared_memory());
+}
+
+inline bool barrier_all(bool holds) {
+  return emulator::barrier(holds);
+}
+inline void barrier() {
+  emulator::barrier(true);
+}
+inline void spin_turn() {
+  emulator::spin_turn();
+}
+
+inline u64 clock_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+template <class Value>
+Value& checked(const Value* address) {
+  return *static_cast<Value*>(emulator::access(address, sizeof(Value), alignof(Value)));
+}
+
+template <class Value>
+Value load(const Value* from) {
+  return checked(from);
+}
+
+template <class Value>
+void store(Value* to, Value value) {
+  checked(to) = value;
+}
+
+inline u64 load_relaxed(const u64* from) {
+  return std::atomic_ref(checked(from)).load(std::memory_order_relaxed);
+}
+
+inline u64 load_acquire(const u64* from) {
+  return std::atomic_ref(checked(from)).load(std::memory_order_acquire);
+}
+
+inline void store_relaxed(u64* to, u64 value) {
+  std::atomic_ref(checked(to)).store(value, std::memory_order_relaxed);
+}
+
+inline void store_release(u64* to, u64 value) {
+  std::atomic_ref(checked(to)).store(value, std::memory_order_release);
+}
+
+inline float half_to_float(u16 half) {
+  return float16_to_float<float>(u32{half});
+}
+inline u16 float_to_half(float value) {
+  return float_to_float16<u32>(value);
+}
+
+template <class To, class From>
+To bits_as(const From& from) {
+  return std::bit_cast<To>(from);
+}
+
+}  // namespace meshccl::device

@@ -1,0 +1,37 @@
+"""Builds what tests/CMakeLists.txt describes, into build/."""
+
+import functools
+import shutil
+from pathlib import Path
+
+from meshccl import _build
+
+ROOT = Path(__file__).resolve().parents[2]
+TORCH = _build.Torch.installed()
+FOLDER = ROOT / "build" / f"tests-{TORCH.version}"
+
+EMULATED_DRIVER = FOLDER / "libemulated_driver.so"
+EMULATED_DEVICE = FOLDER / "libemulated_device.so"
+
+
+@functools.cache
+def built(target):
+    _build.cmake_build(ROOT / "tests", FOLDER, _build.torch_options(TORCH), target)
+    return FOLDER / target
+
+
+@functools.cache
+def fold_tool_for_arm():
+    """The command that runs it under qemu, or None without a cross compiler and qemu."""
+    compiler, qemu = shutil.which("aarch64-linux-gnu-g++"), shutil.which("qemu-aarch64")
+    if not compiler or not qemu:
+        return None
+    folder = ROOT / "build" / "tests-aarch64"
+    options = [
+        "-DCMAKE_SYSTEM_NAME=Linux",
+        "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
+        f"-DCMAKE_CXX_COMPILER={compiler}",
+        "-DCMAKE_EXE_LINKER_FLAGS=-static",
+    ]
+    _build.cmake_build(ROOT / "tests", folder, options, "fold_tool")
+    return [qemu, folder / "fold_tool"]

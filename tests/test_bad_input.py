@@ -1,0 +1,74 @@
+"""A bad call raises before anything is sent: one rank makes it, and the others never notice."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import ReduceOp
+
+import meshccl
+from support.ranks import run_ranks
+from support.reference import all_gather_flat, check_collective, reduce_scatter_flat
+
+
+def bad_calls(me):
+    def vector(count, dtype=torch.float32):
+        return torch.zeros(count, dtype=dtype, device=me.device)
+
+    def misfit():
+        with meshccl.algorithm("mesh(dims=2x2)"):
+            dist.all_reduce(vector(4))
+
+    def root(rank):
+        options = dist.BroadcastOptions()
+        options.rootRank = rank
+        dist.group.WORLD.broadcast([vector(4)], options)
+
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    return {
+        "output has 7 elements; give it 8": lambda: all_gather_flat(vector(7), vector(4)),
+        "input has 9 elements; give it 8": lambda: reduce_scatter_flat(vector(4), vector(9)),
+        "got 3 output tensors; pass 2": lambda: dist.all_gather([vector(4)] * 3, vector(4)),
+        "output 0 has 5 elements": lambda: dist.all_gather([vector(5), vector(4)], vector(4)),
+        "output 1 has 5 elements": lambda: dist.gather(vector(4), [vector(4), vector(5)], 0),
+        "got 1 input tensors; pass 2": lambda: dist.scatter(vector(4), [vector(4)], 0),
+        "is Int and another Float": lambda: all_gather_flat(vector(8, torch.int32), vector(4)),
+        "5 rows, which 2 ranks cannot": lambda: dist.all_to_all_single(vector(5), vector(5)),
+        "do not cut its 4 rows": lambda: dist.all_to_all_single(vector(4), vector(4), [5, -1]),
+        "sends itself 8 bytes": lambda: dist.all_to_all_single(vector(4), vector(4), [1, 3]),
+        "root 2 is not in the group": lambda: root(2),
+        "root -1 is not in the group": lambda: root(-1),
+        "root 5 is not": lambda: dist.reduce(vector(4), 5),
+        "needs 4 ranks, but the group has 2": misfit,
+        "cannot reduce Float by BAND": lambda: dist.all_reduce(vector(4), ReduceOp.BAND),
+        "cannot reduce Bool by AVG": lambda: dist.all_reduce(vector(4, torch.bool), ReduceOp.AVG),
+        "share one address": lambda: dist.all_reduce(vector(1).expand(4)),
+        "sparse": lambda: dist.all_reduce(torch.ones(4).to_sparse()),
+        "the tensor is on meta": lambda: backend.allreduce([torch.ones(4, device="meta")]),
+        "rank 2 is not in the group": lambda: dist.group.WORLD.send([torch.ones(4)], 2, 0),
+    }
+
+
+def make_bad_calls(me):
+    for message, call in bad_calls(me).items():
+        if me.rank == 0:
+            with pytest.raises(ValueError, match=message):
+                call()
+        check_collective(me, "all_reduce", 10)
+    assert len(meshccl.history()) == len(bad_calls(me))
+
+
+def test_a_bad_call_names_its_cause_and_leaves_the_group_usable(route):
+    run_ranks(make_bad_calls, 2, route=route)
+
+
+def mix_devices(me):
+    if me.rank == 0:
+        with pytest.raises(ValueError, match="put them on one device"):
+            all_gather_flat(torch.zeros(8), torch.zeros(4, device=me.device))
+        with pytest.raises(ValueError, match="send and recv serve CPU tensors"):
+            dist.send(torch.zeros(4, device=me.device), 1)
+    check_collective(me, "all_gather", 10)
+
+
+def test_a_wrong_device_leaves_the_group_usable(gpu_route):
+    run_ranks(mix_devices, 2, route=gpu_route)

@@ -1,0 +1,168 @@
+"""Asynchronous calls, futures, subgroups, and a group's life."""
+
+import datetime
+import gc
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from support.ranks import run_ranks
+from support.reference import assert_same, check_collective
+
+
+def filled(me, value, count=1000):
+    return torch.full((count,), float(value)).to(me.device)
+
+
+def mix_blocking_and_asynchronous_calls(me):
+    vectors = [filled(me, step + me.rank, 1 + step * 2000) for step in range(40)]
+    # Ranks need not agree on which calls block.
+    works = [dist.all_reduce(v, async_op=(i + me.rank) % 3 != 0) for i, v in enumerate(vectors)]
+    for work in filter(None, reversed(works)):
+        assert work.wait()
+        assert work.wait()
+    for step, vector in enumerate(vectors):
+        assert_same(vector, torch.full((1 + step * 2000,), 3.0 * step + 3))
+
+
+def test_calls_run_in_the_order_they_were_made(route):
+    run_ranks(mix_blocking_and_asynchronous_calls, 3, route=route)
+
+
+def chain_futures(me):
+    def reduce_again_and_wait(future):
+        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
+
+    future = dist.all_reduce(filled(me, 1), async_op=True).get_future()
+    assert_same(future.then(reduce_again_and_wait).wait(), torch.full((1000,), 4.0))
+
+
+def test_a_callback_may_start_a_collective_and_wait_for_it(route):
+    run_ranks(chain_futures, 2, route=route)
+
+
+def drop_everything(me):
+    kept = filled(me, 1, 500_000)
+    dist.all_reduce(filled(me, 1, 500_000), async_op=True)
+    dist.all_reduce(kept, async_op=True)
+    gc.collect()
+    dist.barrier()
+    assert_same(kept, torch.full((500_000,), 2.0))
+
+
+def test_results_depend_neither_on_wait_nor_on_keeping_the_tensors(route):
+    run_ranks(drop_everything, 2, route=route)
+
+
+def poll_and_time_out(me):
+    signal = dist.new_group()
+    if me.rank == 1:
+        dist.barrier(signal)
+    vector = filled(me, 1)
+    work = dist.all_reduce(vector, async_op=True)
+    if me.rank == 0:
+        assert not work.is_completed()
+        with pytest.raises(dist.DistBackendError, match=r"wait\(\) timed out"):
+            work.wait(datetime.timedelta(milliseconds=50))
+        dist.barrier(signal)
+    while not work.is_completed():
+        pass
+    assert_same(vector, torch.full((1000,), 2.0))
+
+
+def warm_up_then(me, function):
+    check_collective(me, "all_reduce", 1)
+    function(me)
+
+
+def test_an_asynchronous_call_returns_before_its_peers_have_called(route):
+    run_ranks(warm_up_then, 2, poll_and_time_out, route=route)
+
+
+def use_subgroups(me):
+    members = ([0, 1, 2], [2, 3], [1], [3, 0])
+    groups = [dist.new_group(ranks) for ranks in members]
+    for ranks, group in zip(members, groups, strict=True):
+        if me.rank in ranks:
+            vector = filled(me, 10**me.rank)
+            dist.all_reduce(vector, group=group)
+            assert vector[0].item() == sum(10**rank for rank in ranks)
+            check_collective(me, "scatter", 100, root=len(ranks) - 1, group=group)
+
+
+def test_subgroups_may_overlap(route):
+    run_ranks(use_subgroups, 4, route=route)
+
+
+def split_the_world(me):
+    me.join(device_id=me.device)
+    half = dist.split_group(split_ranks=[[0, 2], [1]])
+    vector = filled(me, 10**me.rank)
+    dist.all_reduce(vector, group=half)
+    assert vector[0].item() == [101, 10, 101][me.rank]
+    pair = dist.new_group([0, 1])
+    if me.rank < 2:
+        check_collective(me, "all_gather", 10, group=pair)
+
+
+def test_a_group_bound_to_a_gpu_can_be_split(gpu_route):
+    run_ranks(split_the_world, 3, route=gpu_route, joins=False)
+
+
+def use_groups_from_threads(me):
+    groups = [dist.new_group() for _ in range(3)]
+    sums = [[] for _ in groups]
+
+    def work(index):
+        for step in range(100):
+            vector = torch.full((100 * step + 1,), float(index + step))
+            dist.all_reduce(vector, group=groups[index])
+            sums[index].append(vector[-1].item())
+
+    threads = [threading.Thread(target=work, args=(index,)) for index in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sums == [[2.0 * (index + step) for step in range(100)] for index in range(3)]
+
+
+def test_threads_may_each_use_a_group(cpu_route):
+    run_ranks(use_groups_from_threads, 2, route=cpu_route)
+
+
+def make_and_destroy_groups(me):
+    def held():
+        maps = Path("/proc/self/maps").read_text()
+        return len(list(Path("/proc/self/fd").iterdir())), maps.count("memfd:")
+
+    counts = []
+    for _ in range(20):
+        group = dist.new_group()
+        dist.all_reduce(filled(me, 1), group=group, async_op=True).wait()
+        dist.destroy_process_group(group)
+        dist.barrier()
+        counts.append(held())
+    with pytest.raises(ValueError, match="destroyed"):
+        group.allreduce([filled(me, 1)])
+    return counts
+
+
+def test_a_destroyed_group_lets_go_of_everything(route):
+    for counts in run_ranks(make_and_destroy_groups, 2, route=route):
+        assert counts[-1] == counts[0]
+
+
+def reuse_a_store(me):
+    store = dist.FileStore(me.store.removeprefix("file://"), -1)
+    for _ in range(5):
+        dist.init_process_group("meshccl", store=store, rank=me.rank, world_size=me.size)
+        check_collective(me, "all_reduce", 10)
+        dist.destroy_process_group()
+
+
+def test_keys_of_an_earlier_group_in_the_store_do_no_harm(cpu_route):
+    run_ranks(reuse_a_store, 3, route=cpu_route, joins=False)
