@@ -34,16 +34,17 @@ class Channel {
   // Sends the pieces as one message. After false, it must be called again with the same message.
   virtual bool try_send(const Header& header, std::span<const Piece> pieces) = 0;
 
-  // Room to compute a message in place, to be followed by `commit` or by nothing; or null.
-  virtual std::byte* try_reserve(size_t /*bytes*/) { return nullptr; }
-  virtual void commit(const Header& /*header*/) {}
-
   // The next message's header, or null if it has not come.
   virtual const Header* try_header() = 0;
 
   // After `try_header`, the whole payload, or null if some has not come. A transport that has to
   // copy it somewhere may use `landing`, if that is not null.
   virtual const std::byte* try_payload(std::byte* landing) = 0;
+
+  // After `try_payload`: the same memory, to be overwritten with a reply of the same length and
+  // sent back by `send_reply`. Null if the transport cannot do that now.
+  virtual std::byte* try_reply_in_place() { return nullptr; }
+  virtual void send_reply(const Header& /*header*/) {}
 
   // Done with the message.
   virtual void release() = 0;

@@ -15,11 +15,7 @@ constexpr size_t kNetworkTracks = 2;
 ChannelShape shape_for(const Topology& topology) {
   const size_t share = round_down(2 * kMiB / topology.ranks(), 4 * kKiB);
   if (topology.spans_hosts()) return {std::clamp(share, 64 * kKiB, 512 * kKiB), 2};
-  size_t most = 128 * kKiB;
-  size_t slots = 4;
-  if (getenv("X_BYTES")) most = atoi(getenv("X_BYTES"));
-  if (getenv("X_SLOTS")) slots = atoi(getenv("X_SLOTS"));
-  return {std::clamp(share, 16 * kKiB, most), slots};
+  return {std::clamp(share, 16 * kKiB, 256 * kKiB), 4};
 }
 
 }  // namespace

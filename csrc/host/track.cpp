@@ -89,10 +89,10 @@ bool Track::try_combine(const Step& step, std::vector<Stall>& stalls) {
   std::byte* landing = can_land ? address(step.moves[0].block, step.moves[0].to) : nullptr;
   if (!try_receive(step, header, landing, stalls) || !may_write) return false;
 
-  const bool is_all_forwarded = reserve_forwards(step, header.bytes);
-  fold_moves(step, !(is_all_forwarded && step.only_forwarded));
-  for (const int peer : forwarded_to_) {
-    peers_[peer].channel->commit(header);
+  prepare_replies(step);
+  fold_moves(step);
+  for (const int peer : replied_to_) {
+    peers_[peer].channel->send_reply(header);
     peers_[peer].sent_through = rounds_begun_ + 1;
   }
   for (const int source : step.ranks) {
@@ -124,26 +124,23 @@ bool Track::try_receive(const Step& step, const Header& expected, std::byte* lan
   return all_here;
 }
 
-// Where the next round sends this result on, it is written straight into the channels that have
-// room now. Nothing waits for that, so it cannot deadlock. Returns whether all of them had.
-bool Track::reserve_forwards(const Step& step, size_t bytes) {
-  forwarded_to_.clear();
+// Where the next round sends this result back to one of its sources, it is written over that
+// source's message as it is computed. Nothing waits for the chance, so this cannot deadlock.
+// Other peers get a plain copy later, which is faster than scattered stores to cold lines.
+void Track::prepare_replies(const Step& step) {
+  replied_to_.clear();
   targets_.assign(1, nullptr);
-  if (step.forward < 0 || !sends_done_) return false;
-  const std::vector<int>& peers = lane()[round_ + 1].sends[step.forward].ranks;
-  for (const int peer : peers) {
-    Channel* channel = peers_[peer].channel.get();
-    if (std::byte* room = channel != nullptr ? channel->try_reserve(bytes) : nullptr) {
-      forwarded_to_.push_back(peer);
+  if (!sends_done_) return;
+  for (const int peer : step.replies) {
+    if (std::byte* room = peers_[peer].channel->try_reply_in_place()) {
+      replied_to_.push_back(peer);
       targets_.push_back(room);
     }
   }
-  return forwarded_to_.size() == peers.size();
 }
 
-void Track::fold_moves(const Step& step, bool stores) {
+void Track::fold_moves(const Step& step) {
   const Reduction& reduction = run_->job.call.reduction;
-  const int skipped = stores ? 0 : 1;
   for (const Move& move : step.moves) {
     const size_t bytes = bytes_of(move);
     if (bytes == 0) continue;
@@ -154,8 +151,8 @@ void Track::fold_moves(const Step& step, bool stores) {
     run_fold(run_->kernel,
              {.sources = sources_.data(),
               .source_count = count_of(sources_),
-              .targets = targets_.data() + skipped,
-              .target_count = count_of(targets_) - skipped,
+              .targets = targets_.data(),
+              .target_count = count_of(targets_),
               .bytes = bytes,
               .factor = move.scaling == Scaling::first_read ? reduction.factor : 1,
               .divisor = move.scaling == Scaling::last_combine ? reduction.divisor : 1});

@@ -46,8 +46,8 @@ class Track {
   bool try_combine(const Step& step, std::vector<Stall>& stalls);
   bool try_receive(const Step& step, const Header& expected, std::byte* landing,
                    std::vector<Stall>& stalls);
-  bool reserve_forwards(const Step& step, size_t bytes);
-  void fold_moves(const Step& step, bool stores);
+  void prepare_replies(const Step& step);
+  void fold_moves(const Step& step);
 
   Channel* channel_to(int peer);
   Header header_for(const Step& step) const;
@@ -73,8 +73,8 @@ class Track {
   // Kept between steps, so that a repeated call allocates nothing.
   std::vector<Piece> pieces_;
   std::vector<const std::byte*> sources_;
-  std::vector<std::byte*> targets_;  // the block's place, then the messages that forward it
-  std::vector<int> forwarded_to_;
+  std::vector<std::byte*> targets_;  // the block's place, then the replies
+  std::vector<int> replied_to_;
 };
 
 }  // namespace meshccl

@@ -1,16 +1,13 @@
 #include "schedule/plan.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 #include "base/numbers.h"
 
 namespace meshccl {
 namespace {
-
-bool reads_own_value(const Step& combine, int rank) {
-  return std::ranges::count(combine.ranks, rank) > 0;
-}
 
 // Numbers a plan's blocks densely: an all-to-all has p² of them, and a rank touches few.
 class BlockTable {
@@ -139,38 +136,32 @@ void mark_overwrites(PlanLane& lane, const Plan& plan) {
   }
 }
 
-void mark_forwards(PlanLane& lane) {
+void mark_replies(PlanLane& lane) {
   for (size_t round = 0; round + 1 < lane.size(); ++round) {
-    const std::vector<Step>& next = lane[round + 1].sends;
     for (Step& combine : lane[round].combines) {
-      if (combine.moves.empty()) continue;
-      const auto send = std::ranges::find_if(next, [&](const Step& step) {
-        return std::ranges::equal(step.moves, combine.moves, {}, &Move::block, &Move::block);
-      });
-      if (send != next.end()) combine.forward = static_cast<int>(send - next.begin());
+      if (combine.ranks.size() == 1 || combine.moves.empty()) continue;  // a copy is no news
+      for (const Step& send : lane[round + 1].sends) {
+        if (!std::ranges::equal(send.moves, combine.moves, {}, &Move::block, &Move::block))
+          continue;
+        std::ranges::copy_if(send.ranks, std::back_inserter(combine.replies),
+                             [&](int peer) { return std::ranges::count(combine.ranks, peer) > 0; });
+      }
     }
   }
 }
 
-// Walks backwards, counting who will read each value. An output block that is last written by a
-// reduction is complete there; one last written by a copy was completed by another rank.
-void mark_last_uses(PlanLane& lane, const Plan& plan) {
-  std::vector<int> readers;
-  for (const PlanBlock& block : plan.blocks) readers.push_back(block.output_index >= 0 ? 1 : 0);
-  std::vector<bool> is_final(readers.begin(), readers.end());
-
-  for (auto round = lane.rbegin(); round != lane.rend(); ++round) {
-    for (Step& combine : round->combines) {
-      combine.only_forwarded = combine.forward >= 0;
+// An output block that is last written by a reduction is complete there. One that is last written
+// by a copy was completed by another rank.
+void mark_last_combines(PlanLane& lane, const Plan& plan) {
+  std::vector<bool> is_written_later(plan.blocks.size());
+  for (PlanRound& round : std::views::reverse(lane)) {
+    for (Step& combine : round.combines) {
       for (Move& move : combine.moves) {
-        if (readers[move.block] > 1) combine.only_forwarded = false;
-        if (is_final[move.block] && combine.ranks.size() > 1) move.scaling = Scaling::last_combine;
-        is_final[move.block] = false;
-        readers[move.block] = reads_own_value(combine, plan.rank) ? 1 : 0;
+        const bool is_result =
+            plan.blocks[move.block].output_index >= 0 && !is_written_later[move.block];
+        if (is_result && combine.ranks.size() > 1) move.scaling = Scaling::last_combine;
+        is_written_later[move.block] = true;
       }
-    }
-    for (const Step& send : round->sends) {
-      for (const Move& move : send.moves) ++readers[move.block];
     }
   }
 }
@@ -192,8 +183,8 @@ Plan make_plan(const Schedule& schedule, const Problem& problem, bool premultipl
     add_local_copy(lane, plan);
     plan.scratch_slots = std::max(plan.scratch_slots, assign_places(lane, plan));
     mark_overwrites(lane, plan);
-    mark_forwards(lane);
-    mark_last_uses(lane, plan);
+    mark_replies(lane);
+    mark_last_combines(lane, plan);
   }
   return plan;
 }

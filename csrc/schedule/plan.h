@@ -36,8 +36,7 @@ struct Step {
 
   // The rest is for combines.
   bool overwrites_sent = false;  // so it must wait for the sends of its round
-  int forward = -1;              // the next round's send of just these blocks, if there is one
-  bool only_forwarded = false;   // nothing but that send reads the result
+  std::vector<int> replies{};    // sources that the next round sends just this result to
 };
 
 struct PlanRound {

@@ -70,8 +70,7 @@ class Simulation {
     std::map<Address, int> memory;
     std::map<int, Message> inbox;  // by sender
     std::set<int> heard_from;
-    std::set<Address> sent;      // in this round
-    std::set<Address> unstored;  // results that go straight into their forwarding send
+    std::set<Address> sent;  // in this round
   };
 
   void for_each_rank(void (Simulation::*action)()) {
@@ -133,8 +132,6 @@ class Simulation {
                "sends twice to rank ", peer, ", and a channel holds one message");
       }
     }
-    for (const Address& where : self().unstored) self().memory.erase(where);
-    self().unstored.clear();
   }
 
   std::vector<int> receive(int source, const Step& step) {
@@ -168,20 +165,23 @@ class Simulation {
     return values;
   }
 
-  void check_forward(const Step& step) const {
-    if (step.forward < 0) return;
+  void check_replies(const Step& step) const {
     const PlanLane& lane = plan().lanes[lane_];
-    const bool is_sent = round_ + 1 < count_of(lane) &&
-                         step.forward < count_of(lane[round_ + 1].sends) &&
-                         std::ranges::equal(lane[round_ + 1].sends[step.forward].moves, step.moves,
-                                            {}, &Move::block, &Move::block);
-    expect(is_sent, Flaw::malformed, "forwards into a send of other blocks");
+    for (const int peer : step.replies) {
+      const auto is_reply = [&](const Step& send) {
+        return std::ranges::count(send.ranks, peer) > 0 &&
+               std::ranges::equal(send.moves, step.moves, {}, &Move::block, &Move::block);
+      };
+      expect(std::ranges::count(step.ranks, peer) > 0 && round_ + 1 < count_of(lane) &&
+                 std::ranges::any_of(lane[round_ + 1].sends, is_reply),
+             Flaw::malformed, "replies to rank ", peer, ", which the next round does not");
+    }
   }
 
   void combine() {
     std::set<Address> touched;
     for (const Step& step : round().combines) {
-      check_forward(step);
+      check_replies(step);
       const std::vector<int> values = results(step);
       for (size_t i = 0; i < step.moves.size(); ++i) {
         const Move& move = step.moves[i];
@@ -193,7 +193,6 @@ class Simulation {
         expect(step.overwrites_sent || !self().sent.contains(to), Flaw::race, "overwrites block ",
                id_of(move), " while it is being sent");
         self().memory[to] = values[i];
-        if (step.only_forwarded) self().unstored.insert(to);
       }
     }
   }

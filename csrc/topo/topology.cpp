@@ -5,7 +5,7 @@
 namespace meshccl {
 namespace {
 
-// Fitted to `meshccl bench` with forced algorithms on the machine of docs/performance.md.
+// Rounded from timings of forced algorithms at two ranks, on the machine of docs/performance.md.
 constexpr Link kSharedMemory{.latency = 0.3e-6, .per_message = 0.1e-6, .seconds_per_byte = 35e-12};
 constexpr double kCpuReduceSecondsPerByte = 20e-12;
 

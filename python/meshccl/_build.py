@@ -13,7 +13,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
@@ -53,20 +53,21 @@ class Torch:
         )
 
 
-def _digest(folder: Path, *facts: object) -> str:
+def _digest(paths: Iterable[Path], *facts: object) -> str:
     digest = hashlib.sha256(repr(facts).encode())
-    for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+    for file in sorted(path for path in paths if path.is_file()):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
 
 
 def binding_name(torch: Torch) -> str:
     python = sysconfig.get_config_var("SOABI")
-    return f"binding-{torch.version}-{_digest(SOURCES, torch.git_version, python)}.so"
+    return f"binding-{torch.version}-{_digest(SOURCES.rglob('*'), torch.git_version, python)}.so"
 
 
 def kernels_name() -> str:
-    return f"kernels-{_digest(SOURCES / 'kernels', GPU_ARCHITECTURES)}.fatbin"
+    sources = [*KERNEL_SOURCE.parent.iterdir(), *(SOURCES / "kernels").glob("*.h")]
+    return f"kernels-{_digest(sources, GPU_ARCHITECTURES)}.fatbin"
 
 
 def run_tool(command: Sequence[str | Path]) -> str:

@@ -34,7 +34,7 @@ def test_every_algorithm_passes_the_verifier(ranks):
         ("round_short_on_one", "malformed"),
         ("too_wide", "malformed"),
         ("block_not_held", "undefined"),
-        ("result_not_stored", "missing"),
+        ("false_reply", "malformed"),
         ("round_short_on_all", "missing"),
         ("leaky_barrier", "missing"),
         ("copy_for_reduce", "missing"),

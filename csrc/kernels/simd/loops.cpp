@@ -11,6 +11,10 @@ namespace {
 // Registers that a loop keeps in flight, to hide the latency of another core's cache.
 constexpr size_t kUnroll = 4;
 
+// The hardware's prefetcher stops at each page; this is worth a tenth on vectors past the cache.
+constexpr size_t kPrefetchBytes = 2048;
+constexpr size_t kLineBytes = 64;
+
 template <class Scalar>
 Vector<Scalar> scaled(Vector<Scalar> value, const Fold& fold) {
   if constexpr (std::is_floating_point_v<Scalar>) {
@@ -71,9 +75,16 @@ void fold_all(const Fold& arguments) {
 
   size_t offset = 0;
   for (; offset + kStride <= fold.bytes; offset += kStride) {
-    fold_registers<Element, op, kUnroll>(
-        fold, scales, [&](int source) { return fold.sources[source] + offset; },
-        [&](int target) { return fold.targets[target] + offset; });
+    const auto read = [&](int source) {
+      const std::byte* from = fold.sources[source] + offset;
+#pragma GCC unroll 4
+      for (size_t line = 0; line < kStride; line += kLineBytes) {
+        __builtin_prefetch(from + kPrefetchBytes + line);
+      }
+      return from;
+    };
+    fold_registers<Element, op, kUnroll>(fold, scales, read,
+                                         [&](int target) { return fold.targets[target] + offset; });
   }
 
   // The tail goes through padded registers, so that it is computed just like the rest.
