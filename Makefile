@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 CXX_FILES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo test lint format bench clean
+.PHONY: build demo test lint format bench check-install clean
 
 build: $(VENV)/.has-meshccl
 	@$(BIN)/python python/meshccl/_build.py --work build/binding
@@ -26,6 +26,9 @@ lint: build $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/python .ci/clang_tidy.py
+
+check-install:
+	.ci/check_install $(PYTHON) '$(TORCH)'
 
 format: $(VENV)/.has-lint
 	$(BIN)/ruff format

@@ -49,9 +49,10 @@ if(TORCH_DIR)
   target_link_libraries(meshccl_torch INTERFACE c10 torch_cpu torch_python)
 
   file(GLOB binding_sources CONFIGURE_DEPENDS torch/*.cpp)
+  # In few pieces, since most of the time goes into reading torch's headers.
+  option(MESHCCL_UNITY "Compile the binding's files together" ON)
   add_library(_C MODULE ${binding_sources})
   target_link_libraries(_C PRIVATE meshccl_core meshccl_torch)
-  # In few pieces, since most of the time goes into reading torch's headers.
   set_target_properties(_C PROPERTIES
-    PREFIX "" SKIP_BUILD_RPATH ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+    PREFIX "" SKIP_BUILD_RPATH ON UNITY_BUILD ${MESHCCL_UNITY} UNITY_BUILD_BATCH_SIZE 6)
 endif()

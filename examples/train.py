@@ -17,10 +17,10 @@ from pydoc_data.topics import topics
 
 import torch
 import torch.distributed as dist
-import torch.multiprocessing as mp
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
+from torch.multiprocessing.spawn import start_processes
 from torch.nn.parallel import DistributedDataParallel
 
 import meshccl  # noqa: F401  (registers the backend)
@@ -169,7 +169,7 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as folder:
         store = (Path(folder) / "store").as_uri()
-        mp.start_processes(run_local_rank, (options, text, store), nprocs=options.ranks)
+        start_processes(run_local_rank, (options, text, store), nprocs=options.ranks)
 
 
 if __name__ == "__main__":

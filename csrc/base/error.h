@@ -21,7 +21,9 @@ class GroupError : public std::runtime_error {
 };
 
 // The user pressed Ctrl-C during a wait. It carries the exception that the caller should see.
-struct Interrupt {
+struct Interrupt : std::exception {
+  explicit Interrupt(std::exception_ptr raised) : reason(std::move(raised)) {}
+
   std::exception_ptr reason;
 };
 

@@ -42,8 +42,9 @@ void Communicator::submit(std::vector<Job> jobs, CpuPath::OnDone on_done) {
 
 void Communicator::post(Transfer transfer) {
   throw_if_failed();
-  std::call_once(mailbox_made_,
-                 [&] { mailbox_.emplace(switchboard_, cpu_.background_patience()); });
+  std::call_once(mailbox_made_, [&] {
+    mailbox_ = std::make_unique<Mailbox>(switchboard_, cpu_.background_patience());
+  });
   mailbox_->post(std::move(transfer));
 }
 

@@ -54,7 +54,7 @@ class Communicator {
   Switchboard switchboard_;
   CpuPath cpu_;
   std::once_flag mailbox_made_;
-  std::optional<Mailbox> mailbox_;
+  std::unique_ptr<Mailbox> mailbox_;
 };
 
 }  // namespace meshccl

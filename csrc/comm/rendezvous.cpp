@@ -66,10 +66,10 @@ bool leads_out(const SocketAddress& address) {
 SocketAddress tcp_address(const std::vector<Card>& cards, int rank, const Settings& settings,
                           bool is_one_host) {
   if (!settings.interfaces.empty()) {
-    const auto named = interface_address(settings.interfaces);
-    require(named.has_value(), settings.interfaces_variable, " is '", settings.interfaces,
-            "', which matches no interface that is up and has an address; see `ip address`");
-    return *named;
+    if (const auto named = interface_address(settings.interfaces)) return *named;
+    throw UsageError(
+        concat(settings.interfaces_variable, " is '", settings.interfaces,
+               "', which matches no interface that is up and has an address; see `ip address`"));
   }
   const SocketAddress& route = cards[rank].route;
   if (is_one_host) return route.length > 0 && route.is_loopback() ? route : loopback_address();
@@ -80,10 +80,9 @@ SocketAddress tcp_address(const std::vector<Card>& cards, int rank, const Settin
     if (!leads_out(card.route)) continue;
     if (const auto own = address_towards(card.route)) return *own;
   }
-  const auto any = interface_address("^lo,docker");
-  require(any.has_value(), "the group spans hosts, but rank ", rank,
-          " has no network interface; name one in MESHCCL_SOCKET_IFNAME");
-  return *any;
+  if (const auto any = interface_address("^lo,docker")) return *any;
+  throw UsageError(concat("the group spans hosts, but rank ", rank,
+                          " has no network interface; name one in MESHCCL_SOCKET_IFNAME"));
 }
 
 }  // namespace

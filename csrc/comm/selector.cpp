@@ -51,7 +51,7 @@ Selector::Algorithm& Selector::choose(const Call& call, const Spec* forced) {
   if (menu.from_environment != nullptr) return *menu.from_environment;
 
   if (!menu.prices) {
-    menu.prices.emplace(call.collective, topology_);
+    menu.prices = std::make_unique<PriceList>(call.collective, topology_);
     for (const Spec& spec : menu.prices->specs()) menu.priced.push_back(menu.add(spec));
   }
   return *menu.priced[menu.prices->cheapest(vector_bytes(call, ranks))];

@@ -4,8 +4,8 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <mutex>
-#include <optional>
 
 #include "call/call.h"
 #include "comm/settings.h"
@@ -33,7 +33,7 @@ class Selector {
     std::map<std::string, Algorithm> algorithms;  // by their one spelling
     std::map<std::string, Algorithm*> forced;     // as typed; null if for another collective
     Algorithm* from_environment = nullptr;
-    std::optional<PriceList> prices;
+    std::unique_ptr<PriceList> prices;
     std::vector<Algorithm*> priced;
 
     Algorithm* add(const Spec& spec) {

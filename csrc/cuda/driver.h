@@ -106,14 +106,17 @@ void set_driver_library(std::string path);
 // Makes a context current and then restores what was there: autograd's threads may have none.
 class ContextScope {
  public:
-  explicit ContextScope(Context context) { driver().push_context(context); }
+  explicit ContextScope(Context context) { driver_.push_context(context); }
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
 
   ~ContextScope() {
     Context popped = nullptr;
-    driver().pop_context.attempt(&popped);
+    driver_.pop_context.attempt(&popped);
   }
+
+ private:
+  const Driver& driver_ = driver();
 };
 
 // The graph capture that `stream` is part of, or 0. The default stream is never part of one.

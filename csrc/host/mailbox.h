@@ -41,7 +41,7 @@ class Mailbox {
   using Transfers = std::list<Transfer>;
   using Handle = Transfers::iterator;
 
-  enum class Kind : uint32_t { whole, offer, accept, part };
+  enum class Kind : uint8_t { whole, offer, accept, part };
 
   struct Offer {
     uint64_t id;

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
-#include <optional>
 #include <vector>
 
 #include "base/error.h"
@@ -44,21 +43,22 @@ class TcpChannel final : public Channel {
   }
 
   const Header* try_header() override {
-    if (header_) return &*header_;
+    if (has_header_) return &header_;
     if (buffered() < sizeof(Header)) {
       std::memmove(inbox_.data(), inbox_.data() + begin_, buffered());
       end_ -= std::exchange(begin_, 0);
       end_ += receive(inbox_.data() + end_, inbox_.size() - end_);
       if (buffered() < sizeof(Header)) return nullptr;
     }
-    std::memcpy(&header_.emplace(), inbox_.data() + begin_, sizeof(Header));
+    has_header_ = true;
+    std::memcpy(&header_, inbox_.data() + begin_, sizeof(Header));
     begin_ += sizeof(Header);
-    if (header_->bytes > longest_) throw GroupError("a TCP connection carried a garbled message");
-    return &*header_;
+    if (header_.bytes > longest_) throw GroupError("a TCP connection carried a garbled message");
+    return &header_;
   }
 
   const std::byte* try_payload(std::byte* landing) override {
-    const size_t bytes = header_.value().bytes;
+    const size_t bytes = header_.bytes;
     if (payload_ == nullptr) {
       payload_ = inbox_.data() + begin_;
       received_ = std::min(buffered(), bytes);
@@ -79,7 +79,7 @@ class TcpChannel final : public Channel {
   }
 
   void release() override {
-    header_.reset();
+    has_header_ = false;
     payload_ = nullptr;
   }
 
@@ -125,7 +125,8 @@ class TcpChannel final : public Channel {
   std::vector<std::byte> inbox_;
   size_t begin_ = 0;
   size_t end_ = 0;
-  std::optional<Header> header_;
+  Header header_;
+  bool has_header_ = false;
   std::vector<std::byte> staging_;
   std::byte* payload_ = nullptr;
   size_t received_ = 0;  // of the payload

@@ -17,7 +17,9 @@ struct Run {
 };
 
 // A peer's message belongs to another call than this rank's.
-struct Disagreement {
+struct Disagreement : std::exception {
+  Disagreement(int with, size_t expected) : peer(with), expected_bytes(expected) {}
+
   int peer;
   size_t expected_bytes;
 };

@@ -10,7 +10,7 @@
 namespace meshccl {
 namespace {
 
-const std::string kForcedKey = "meshccl";
+constexpr const char* kForcedKey = "meshccl";
 
 // The state only takes Python objects, so the spec rides along with None.
 struct Forced : c10::SafePyObject {

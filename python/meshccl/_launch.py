@@ -8,7 +8,11 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.multiprocessing as mp
+from torch.multiprocessing.spawn import (
+    ProcessExitedException,
+    ProcessRaisedException,
+    start_processes,
+)
 
 from meshccl._backend import NAME
 
@@ -33,10 +37,10 @@ def run_on_ranks(work: Work, ranks: int) -> None:
         return
     with tempfile.TemporaryDirectory() as folder:
         try:
-            mp.start_processes(_local_rank, (work, ranks, Path(folder) / "store"), nprocs=ranks)
-        except mp.ProcessExitedException as exited:
+            start_processes(_local_rank, (work, ranks, Path(folder) / "store"), nprocs=ranks)
+        except ProcessExitedException as exited:
             sys.exit(exited.exit_code if exited.exit_code > 0 else str(exited))
-        except mp.ProcessRaisedException as raised:
+        except ProcessRaisedException as raised:
             sys.exit(f"meshccl: {str(raised).strip().splitlines()[-1]}")
 
 

@@ -142,8 +142,8 @@ class Workload:
         return torch.where(takes_part, values, 1 if self._case.op == "prod" else 0)
 
     def _reduced(self, stacked: torch.Tensor) -> torch.Tensor:
-        reductions = {"prod": torch.prod, "min": torch.amin, "max": torch.amax}
-        result: torch.Tensor = reductions.get(self._case.op, torch.sum)(stacked, 0)
+        by_op = {"prod": stacked.prod(0), "min": stacked.amin(0), "max": stacked.amax(0)}
+        result = by_op.get(self._case.op, stacked.sum(0))
         return result.double() / self._ranks if self._case.op == "avg" else result
 
     def _tiled(self, pattern: torch.Tensor, first: int, count: int) -> torch.Tensor:

@@ -22,9 +22,9 @@ Lane doubling_all_reduce(int rank, int ranks);
 // An all-gather is also a reduce-scatter (backwards) and an all-reduce (backwards, then forwards).
 inline Lane from_all_gather(Collective collective, const Lane& all_gather) {
   if (collective == Collective::all_gather) return all_gather;
-  const Lane reduce_scatter = reversed_reducing(all_gather);
+  Lane reduce_scatter = reversed_reducing(all_gather);
   if (collective == Collective::reduce_scatter) return reduce_scatter;
-  return then(reduce_scatter, all_gather);
+  return then(std::move(reduce_scatter), all_gather);
 }
 
 }  // namespace meshccl

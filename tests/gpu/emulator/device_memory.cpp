@@ -34,8 +34,8 @@ uintptr_t number(const void* address) {
 }
 
 void* flipped(const void* address) {
-  return reinterpret_cast<void*>(number(address) ^
-                                 kDeviceBit);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(number(address) ^ kDeviceBit);
 }
 
 bool is_mapped(Range wanted) {

@@ -43,7 +43,6 @@ struct Block {
 thread_local ucontext_t scheduler;
 thread_local Fiber* current = nullptr;
 thread_local const std::function<void()>* current_kernel = nullptr;
-thread_local std::minstd_rand shuffler;  // NOLINT(bugprone-random-generator-seed): repeatable
 
 void fiber_main() {
   (*current_kernel)();
@@ -69,6 +68,7 @@ size_t count(const Block& block, State state) {
 
 // Gives each fiber a turn. Returns false if some are spinning.
 bool take_turns(Block& block) {
+  thread_local std::minstd_rand shuffler;  // NOLINT(bugprone-random-generator-seed): repeatable
   for (const auto& fiber : block.fibers) {
     if (fiber->state != State::runnable) continue;
     current = fiber.get();

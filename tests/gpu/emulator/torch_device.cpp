@@ -24,7 +24,7 @@
 namespace emulator {
 namespace {
 
-const c10::Device kDevice(c10::kPrivateUse1, 0);
+const c10::Device kDevice(c10::kPrivateUse1, 0);  // NOLINT(bugprone-throwing-static-initialization)
 
 // A stream's id is its handle, so that 0 is the default stream.
 thread_local CUstream_st* current_handle = nullptr;
@@ -199,11 +199,11 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool /*
 
 const at::Tensor& resize(const at::Tensor& tensor, c10::IntArrayRef size,
                          std::optional<at::MemoryFormat> /*format*/) {
-  if (tensor.sizes() == size) return tensor;
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(size);
-  const size_t bytes = (tensor.storage_offset() + tensor.numel()) * tensor.itemsize();
+  if (tensor.sizes() != size) tensor.unsafeGetTensorImpl()->set_sizes_contiguous(size);
+  const size_t bytes = at::detail::computeStorageNbytes(size, tensor.strides(), tensor.itemsize(),
+                                                        tensor.storage_offset());
   if (bytes > tensor.storage().nbytes()) Hooks().resizePrivateUse1Bytes(tensor.storage(), bytes);
-  return tensor;
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): torch's signature
 }
 
 at::Tensor copy_from_and_resize(const at::Tensor& source, const at::Tensor& target) {
@@ -242,8 +242,10 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 // Called from Python through ctypes.
 extern "C" void emulator_install() {
   c10::SetAllocator(kDevice.type(), &allocator);
-  c10::impl::registerDeviceGuard(kDevice.type(), new Guard);
-  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  static auto* const guard = new Guard;  // torch uses both until the process ends
+  static auto* const hooks = new Hooks;
+  c10::impl::registerDeviceGuard(kDevice.type(), guard);
+  at::RegisterPrivateUse1HooksInterface(hooks);
 }
 
 extern "C" void emulator_stall_current_stream(int milliseconds) {
