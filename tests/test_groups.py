@@ -109,6 +109,8 @@ def split_the_world(me):
 
 
 def test_a_group_bound_to_a_gpu_can_be_split(gpu_route):
+    if gpu_route == "emulated" and torch.__version__ < "2.12":
+        pytest.skip("this torch splits only groups that have a real CUDA backend")
     run_ranks(split_the_world, 3, route=gpu_route, joins=False)
 
 
@@ -143,8 +145,10 @@ def make_and_destroy_groups(me):
     for _ in range(20):
         group = dist.new_group()
         dist.all_reduce(filled(me, 1), group=group, async_op=True).wait()
-        dist.destroy_process_group(group)
-        dist.barrier()
+        for turn in range(me.size):  # so no rank can be waiting for the others
+            if me.rank == turn:
+                dist.destroy_process_group(group)
+            dist.barrier()
         counts.append(held())
     with pytest.raises(ValueError, match="destroyed"):
         group.allreduce([filled(me, 1)])

@@ -62,6 +62,15 @@ void Communicator::throw_if_failed() {
   switchboard_.throw_if_failed();
 }
 
+void Communicator::drain() {
+  try {
+    cpu_.drain();
+    gpu_.drain(switchboard_);
+  } catch (const GroupError&) {
+    return;  // the calls report it themselves
+  }
+}
+
 void Communicator::abort() {
   switchboard_.fail(concat("rank ", switchboard_.rank(), " aborted the group"));
 }

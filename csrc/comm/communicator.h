@@ -23,6 +23,9 @@ class Communicator {
  public:
   // Collective.
   Communicator(Store& store, const GroupOptions& options);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator() { gpu_.close(switchboard_); }
 
   // CPU memory.
   Job prepare(Call call, const Spec* forced) { return selector_.prepare(std::move(call), forced); }
@@ -39,8 +42,8 @@ class Communicator {
 
   void abort();
 
-  // Lets the pending CPU collectives end. Destroying a communicator without this fails them.
-  void drain() { cpu_.drain(); }
+  // Lets the pending collectives end. Destroying a communicator without this fails them.
+  void drain();
 
   const History& history() const { return history_; }
 

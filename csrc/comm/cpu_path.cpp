@@ -30,9 +30,7 @@ CpuPath::~CpuPath() {
   is_stopping_ = true;
   const bool is_busy = finished_ != admitted_;
   lock.unlock();
-  if (is_busy) {
-    switchboard_.fail(concat("rank ", switchboard_.rank(), " left the group with a call pending"));
-  }
+  if (is_busy) switchboard_.fail(describe_left_early(switchboard_.rank()));
   work_arrived_.notify_one();
   if (thread_.joinable()) thread_.join();
 }
@@ -61,11 +59,7 @@ void CpuPath::drain() {
   std::unique_lock lock(mutex_);
   const uint64_t latest = admitted_;
   lock.unlock();
-  try {
-    await_finished(latest);
-  } catch (const GroupError&) {
-    return;  // the calls report it themselves
-  }
+  await_finished(latest);
 }
 
 void CpuPath::serve() {

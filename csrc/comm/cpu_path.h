@@ -28,7 +28,7 @@ class CpuPath {
   // For start-up: neither numbered nor queued.
   void run_first(const Job& job) { execute({&job, 1}, caller_patience_); }
 
-  // Waits for the calls made so far to end, one way or the other.
+  // Waits for the calls made so far. Throws if the group fails or the user interrupts.
   void drain();
 
   Patience background_patience() const { return background_patience_; }

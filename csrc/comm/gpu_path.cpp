@@ -6,6 +6,9 @@
 namespace meshccl {
 namespace {
 
+// How long a rank that exits without destroying its group lets its last kernels wait for peers.
+constexpr std::chrono::seconds kExitPatience{5};
+
 // The ranks talk over channels that their CPU calls do not use, and need the store no longer.
 std::unique_ptr<cuda::Executor> set_up(int ordinal, Milliseconds timeout, Switchboard& switchboard,
                                        Selector& cpu_selector) {
@@ -20,7 +23,8 @@ std::unique_ptr<cuda::Executor> set_up(int ordinal, Milliseconds timeout, Switch
     host.run(cpu_selector.prepare(call, nullptr), Patience{});
   };
   return std::make_unique<cuda::Executor>(
-      ordinal, cuda::Members{switchboard.rank(), switchboard.ranks(), all_gather});
+      ordinal, cuda::Members{switchboard.rank(), switchboard.ranks(), all_gather,
+                             switchboard.departure_check()});
 }
 
 }  // namespace
@@ -36,7 +40,7 @@ Job GpuPath::prepare(Call call, const Spec* forced, int ordinal) {
           " ranks on one host; for this group use the backend \"cpu:meshccl,cuda:nccl\"");
   require(cuda::has_kernel_file(),
           "meshccl's CUDA kernels are not built, because nvcc was not found; put it on PATH or "
-          "run `pip install nvidia-cuda-nvcc`, and start the job again");
+          "run `pip install 'cuda-toolkit[nvcc]'`, and start the job again");
   const int in_use = ordinal_;
   require(in_use < 0 || in_use == ordinal, name_of(call.collective), ": the tensor is on GPU ",
           ordinal, ", but this rank uses the group with GPU ", in_use,
@@ -46,17 +50,18 @@ Job GpuPath::prepare(Call call, const Spec* forced, int ordinal) {
 
 void GpuPath::launch(std::span<Job> jobs, int ordinal, cuda::Stream stream,
                      Switchboard& switchboard, History& history, Selector& cpu_selector) {
-  const std::scoped_lock lock(mutex_);
-  require(executor_ || cuda::capture_id(stream) == 0,
+  const std::scoped_lock lock(launching_);
+  require(executor_ || cuda::capture_id(ordinal, stream) == 0,
           "a group's first CUDA call sets it up, and so cannot be captured into a graph; make a "
           "warm-up call before the capture");
   history.admit(jobs);
   for (const Job& job : jobs) {
     or_fail_group(switchboard, job.signature, [&] {
       if (!executor_) {
-        executor_ = set_up(ordinal, job.call.timeout, switchboard, cpu_selector);
+        auto executor = set_up(ordinal, job.call.timeout, switchboard, cpu_selector);
+        const std::scoped_lock replacing(replacing_);
+        executor_ = std::move(executor);
         ordinal_ = ordinal;
-        ready_ = executor_.get();
       }
       switchboard.throw_if_failed();
       executor_->launch(job, stream);
@@ -64,13 +69,37 @@ void GpuPath::launch(std::span<Job> jobs, int ordinal, cuda::Stream stream,
   }
 }
 
-std::optional<std::string> GpuPath::fault() const {
-  const cuda::Executor* executor = ready_;
-  return executor != nullptr ? executor->fault() : std::nullopt;
+bool GpuPath::is_idle() {
+  const std::scoped_lock lock(launching_);
+  return !executor_ || executor_->is_idle();
+}
+
+void GpuPath::drain(const Switchboard& switchboard) {
+  while (!is_idle()) {
+    switchboard.check();
+    std::this_thread::sleep_for(Milliseconds(1));
+  }
+}
+
+void GpuPath::close(Switchboard& switchboard) {
+  const Clock::time_point deadline = Clock::now() + kExitPatience;
+  while (!is_idle() && Clock::now() < deadline) std::this_thread::sleep_for(Milliseconds(1));
+  if (!is_idle()) switchboard.fail(describe_left_early(switchboard.rank()));
+
+  std::unique_ptr<cuda::Executor> executor;  // destroyed after the locks are released
+  const std::scoped_lock locks(launching_, replacing_);
+  executor.swap(executor_);
+}
+
+std::optional<std::string> GpuPath::fault() {
+  if (ordinal_ < 0) return std::nullopt;  // spares CPU calls the lock
+  const std::scoped_lock lock(replacing_);
+  return executor_ ? executor_->fault() : std::nullopt;
 }
 
 void GpuPath::abort() {
-  if (cuda::Executor* executor = ready_) executor->abort();
+  const std::scoped_lock lock(replacing_);
+  if (executor_) executor_->abort();
 }
 
 }  // namespace meshccl

@@ -12,6 +12,9 @@ namespace meshccl {
 class GpuPath {
  public:
   GpuPath(int rank, int ranks, bool is_one_host, const Settings& settings);
+  GpuPath(const GpuPath&) = delete;
+  GpuPath& operator=(const GpuPath&) = delete;
+  ~GpuPath() { cuda::free_abandoned_arenas(); }
 
   // Throws a UsageError if the group cannot serve tensors on that GPU.
   Job prepare(Call call, const Spec* forced, int ordinal);
@@ -19,17 +22,26 @@ class GpuPath {
   void launch(std::span<Job> jobs, int ordinal, cuda::Stream stream, Switchboard& switchboard,
               History& history, Selector& cpu_selector);
 
+  // Waits for the launched calls to end. Throws if the group fails or the user interrupts.
+  void drain(const Switchboard& switchboard);
+
+  // Before the switchboard goes, since peers take its absence to mean that their memory is
+  // unmapped.
+  void close(Switchboard& switchboard);
+
   // From any thread.
-  std::optional<std::string> fault() const;
+  std::optional<std::string> fault();
   void abort();
 
  private:
+  bool is_idle();
+
   bool is_one_host_;
   Selector selector_;
 
-  std::mutex mutex_;
+  std::mutex launching_;  // held through set-up, which waits for peers
+  std::mutex replacing_;  // never held for long; both are needed to change executor_
   std::unique_ptr<cuda::Executor> executor_;
-  std::atomic<cuda::Executor*> ready_ = nullptr;  // for threads that must not wait for set-up
   std::atomic<int> ordinal_ = -1;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <list>
+#include <mutex>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -33,10 +35,38 @@ Value* as_pointer(Address address) {
   return reinterpret_cast<Value*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+struct RetiredArena {
+  Context context;
+  Address address;
+  std::function<bool()> have_peers_left;
+};
+
+struct Retired {
+  std::mutex mutex;
+  std::list<RetiredArena> arenas;
+};
+
+Retired& retired() {
+  static auto* const all = new Retired;  // outlives every group
+  return *all;
+}
+
 }  // namespace
 
+void free_abandoned_arenas() {
+  const std::scoped_lock lock(retired().mutex);
+  retired().arenas.remove_if([](const RetiredArena& arena) {
+    if (!arena.have_peers_left()) return false;
+    attempt_in(arena.context, [&] { driver().free.attempt(arena.address); });
+    return true;
+  });
+}
+
 Arenas::Arenas(const Gpu& gpu, const Members& members)
-    : gpu_(gpu), rank_(members.rank), arenas_(members.ranks) {
+    : gpu_(gpu),
+      rank_(members.rank),
+      have_peers_left_(members.have_peers_left),
+      arenas_(members.ranks) {
   try {
     connect(members);
   } catch (...) {
@@ -73,19 +103,20 @@ void Arenas::connect(const Members& members) {
                               "it, use the backend \"cpu:meshccl,cuda:nccl\""));
     }
   }
-  // Nobody may finish a call and free its arena while another has yet to map it.
+  // Nobody may finish a call and exit while another has yet to map its arena.
   gathered(members, 0);
 }
 
-void Arenas::release() noexcept {
-  if (driver().push_context.attempt(gpu_.context()) != kSuccess) return;
-  for (int rank = 0; rank < count_of(arenas_); ++rank) {
-    if (rank != rank_ && arenas_[rank] != 0) driver().close_memory.attempt(arenas_[rank]);
-  }
-  if (arenas_[rank_] != 0) driver().free.attempt(arenas_[rank_]);
-  if (status_ != nullptr) driver().free_host.attempt(status_);
-  Context popped = nullptr;
-  driver().pop_context.attempt(&popped);
+void Arenas::release() {
+  attempt_in(gpu_.context(), [&] {
+    for (int rank = 0; rank < count_of(arenas_); ++rank) {
+      if (rank != rank_ && arenas_[rank] != 0) driver().close_memory.attempt(arenas_[rank]);
+    }
+    if (status_ != nullptr) driver().free_host.attempt(status_);
+  });
+  if (arenas_[rank_] == 0) return;
+  const std::scoped_lock lock(retired().mutex);
+  retired().arenas.push_back({gpu_.context(), arenas_[rank_], have_peers_left_});
 }
 
 void Arenas::describe(device::Launch& launch) const {

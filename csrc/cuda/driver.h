@@ -28,6 +28,7 @@ struct IpcHandle {
 };
 
 constexpr Result kSuccess = 0;
+constexpr Result kNotReady = 600;
 constexpr int kMultiprocessorCount = 16;  // a device attribute
 constexpr int kMaxThreadsPerBlock = 0;    // a function attribute
 constexpr int kCaptureActive = 1;         // a capture status
@@ -69,6 +70,7 @@ struct Driver {
   Entry<Context*, int> retain_primary_context{"cuDevicePrimaryCtxRetain"};
   Entry<Context> push_context{"cuCtxPushCurrent_v2"};
   Entry<Context*> pop_context{"cuCtxPopCurrent_v2"};
+  Entry<> synchronize_context{"cuCtxSynchronize"};
 
   Entry<Module*, const char*> load_module{"cuModuleLoad"};
   Entry<Function*, Module, const char*> get_function{"cuModuleGetFunction"};
@@ -94,7 +96,7 @@ struct Driver {
   Entry<Event*, unsigned> create_event{"cuEventCreate"};
   Entry<Event> destroy_event{"cuEventDestroy_v2"};
   Entry<Event, Stream> record_event{"cuEventRecord"};
-  Entry<Event> synchronize_event{"cuEventSynchronize"};
+  Entry<Event> query_event{"cuEventQuery"};
 };
 
 // Opens the driver on first use.
@@ -119,7 +121,18 @@ class ContextScope {
   const Driver& driver_ = driver();
 };
 
-// The graph capture that `stream` is part of, or 0. The default stream is never part of one.
-uint64_t capture_id(Stream stream);
+// Like a ContextScope, for clean-up: does nothing if the driver has shut down.
+template <class Action>
+void attempt_in(Context context, Action action) {
+  if (driver().push_context.attempt(context) != kSuccess) return;
+  action();
+  driver().pop_context.attempt(&context);
+}
+
+// Kept for the life of the process.
+Context primary_context(int ordinal);
+
+// The graph capture that a stream of that GPU is part of, or 0.
+uint64_t capture_id(int ordinal, Stream stream);
 
 }  // namespace meshccl::cuda

@@ -30,8 +30,14 @@ Executor::Executor(int ordinal, const Members& members)
 }
 
 Executor::~Executor() {
-  if (last_capture_ == 0) driver().synchronize_event.attempt(last_launch_);
-  driver().destroy_event.attempt(last_launch_);
+  attempt_in(gpu_.context(), [&] {
+    driver().synchronize_context.attempt();
+    driver().destroy_event.attempt(last_launch_);
+  });
+}
+
+bool Executor::is_idle() const {
+  return last_capture_ != 0 || driver().query_event.attempt(last_launch_) != kNotReady;
 }
 
 void Executor::launch(const Job& job, Stream stream) {
@@ -76,7 +82,7 @@ void Executor::launch(const Job& job, Stream stream) {
 // Calls share the arenas, so they must not overlap. But waiting for an event from the other side
 // of a graph capture's border would ruin the capture.
 void Executor::follow_last_launch(Stream stream) {
-  const uint64_t capture = capture_id(stream);
+  const uint64_t capture = capture_id(gpu_.ordinal(), stream);
   if (last_stream_ && last_stream_ != stream && capture == last_capture_) {
     driver().wait_event(stream, last_launch_, 0);
   }

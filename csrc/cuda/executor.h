@@ -15,11 +15,14 @@ class Executor {
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
 
-  // Waits for the last kernel, which has a deadline of its own.
+  // Waits for every kernel on the GPU, since a graph may be replaying one of ours.
   ~Executor();
 
   // One thread at a time.
   void launch(const Job& job, Stream stream);
+
+  // Whether the calls that were launched, as opposed to captured, are over.
+  bool is_idle() const;
 
   // Why a kernel gave up, if one has.
   std::optional<std::string> fault() const;

@@ -38,16 +38,23 @@ const Gpu& Gpu::get(int ordinal) {
   return gpus->at(ordinal);
 }
 
-Gpu::Gpu(int ordinal) {
+Gpu::Gpu(int ordinal) : ordinal_(ordinal), context_(primary_context(ordinal)) {
   int handle = 0;
   driver().device_get(&handle, ordinal);
   driver().device_attribute(&multiprocessors_, kMultiprocessorCount, handle);
-  driver().retain_primary_context(&context_, handle);
 
   const ContextScope scope(context_);
   driver().create_stream(&setup_stream_, kStreamNonBlocking);
   Module module = nullptr;
-  driver().load_module(&module, kernel_file().c_str());
+  try {
+    driver().load_module(&module, kernel_file().c_str());
+  } catch (const GroupError& error) {
+    throw GroupError(concat(
+        error.what(),
+        ". The kernels need sm_75 or newer, and a driver for the "
+        "CUDA version of the nvcc that built them; to build them again with another nvcc, delete ",
+        kernel_file()));
+  }
   for (int protocol = 0; protocol < device::kProtocolCount; ++protocol) {
     for (int dtype = 0; dtype < kDTypeCount; ++dtype) {
       Kernel& kernel = kernels_[protocol][dtype];

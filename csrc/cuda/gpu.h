@@ -18,6 +18,7 @@ class Gpu {
   // kernel, so doing it while another group's kernel spins could deadlock two ranks.
   static const Gpu& get(int ordinal);
 
+  int ordinal() const { return ordinal_; }
   Context context() const { return context_; }
   int multiprocessors() const { return multiprocessors_; }
 
@@ -34,7 +35,8 @@ class Gpu {
 
   explicit Gpu(int ordinal);
 
-  Context context_ = nullptr;
+  int ordinal_;
+  Context context_;
   Stream setup_stream_ = nullptr;  // so that set-up waits for none of the user's work
   int multiprocessors_ = 0;
   std::array<std::array<Kernel, kDTypeCount>, device::kProtocolCount> kernels_;

@@ -1,5 +1,6 @@
 #include "host/switchboard.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <thread>
 
@@ -106,6 +107,20 @@ std::vector<int> Switchboard::tell(const std::vector<int>& peers, Greeting greet
     }
   }
   return gone;
+}
+
+std::function<bool()> Switchboard::departure_check() const {
+  std::vector<Contact> peers = contacts_;
+  peers.erase(peers.begin() + rank_);
+  return [peers] {
+    try {
+      return std::ranges::all_of(peers, [](const Contact& peer) {
+        return Dialling(peer.address).await(Clock::now() + kWaitSlice) == ECONNREFUSED;
+      });
+    } catch (const GroupError&) {
+      return false;  // out of descriptors, so there is no telling
+    }
+  };
 }
 
 void Switchboard::fail(const std::string& cause) {

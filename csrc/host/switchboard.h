@@ -54,6 +54,9 @@ class Switchboard {
   // Greets each peer on a connection of its own, and returns those that are no longer there.
   std::vector<int> tell(const std::vector<int>& peers, Greeting greeting);
 
+  // A function, which may outlive this, that says whether every peer has stopped listening.
+  std::function<bool()> departure_check() const;
+
   // The first cause stays, and goes to every rank.
   void fail(const std::string& cause);
   std::exception_ptr failed_by(const std::string& cause);  // fails, and gives the first cause

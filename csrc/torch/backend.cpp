@@ -52,7 +52,7 @@ Backend::WorkPtr Backend::start(Request& request, c10d::OpType type, Millisecond
 
   return with_torch_errors([&]() -> WorkPtr {
     if (!device.is_cpu()) {
-      if (is_async) return streams_.submit(core, jobs, std::move(tensors), rank_, type);
+      if (is_async) return streams_.submit(core, jobs, tensors, rank_, type);
       streams_.run(*core, jobs, tensors);
     } else if (is_async) {
       auto work = c10::make_intrusive<CpuWork>(rank_, type, std::move(tensors));

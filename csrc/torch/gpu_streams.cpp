@@ -37,20 +37,21 @@ c10::Stream current_stream(c10::Device device) {
 }
 
 uint64_t capture_of(const c10::Stream& stream) {
-  return cuda::capture_id(static_cast<cuda::Stream>(stream.native_handle()));
+  return cuda::capture_id(stream.device_index(), static_cast<cuda::Stream>(stream.native_handle()));
 }
 
 class GpuWork final : public c10d::Work {
  public:
   // The call's stream must be current: the future records its events there.
   GpuWork(int rank, c10d::OpType type, std::shared_ptr<GpuStreams::InFlight> call,
-          std::weak_ptr<Communicator> communicator, const std::vector<at::Tensor>& outputs)
+          std::weak_ptr<Communicator> communicator, const CallTensors& tensors)
       : Work(rank, type),
         call_(std::move(call)),
         communicator_(std::move(communicator)),
         future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
                                                          std::vector{call_->device})) {
-    future_->markCompleted(outputs);
+    // It records on the devices of these storages, and a rank may have no output.
+    future_->markCompleted(tensors.outputs(), tensors.storages());
   }
 
   bool isCompleted() override { return call_->done.query(); }
@@ -111,7 +112,7 @@ void GpuStreams::run(Communicator& communicator, std::span<Job> jobs, const Call
 }
 
 c10::intrusive_ptr<c10d::Work> GpuStreams::submit(const std::shared_ptr<Communicator>& communicator,
-                                                  std::span<Job> jobs, CallTensors tensors,
+                                                  std::span<Job> jobs, const CallTensors& tensors,
                                                   int rank, c10d::OpType type) {
   const c10::Device device = tensors.device();
   const c10::Stream side = side_stream(device);
@@ -121,15 +122,14 @@ c10::intrusive_ptr<c10d::Work> GpuStreams::submit(const std::shared_ptr<Communic
 
   const c10::StreamGuard on_side(side);
   run(*communicator, jobs, tensors);
-  const std::vector<at::Tensor> outputs = tensors.outputs();
-  const auto call = std::make_shared<InFlight>(std::move(tensors));
+  const auto call = std::make_shared<InFlight>(tensors);
   call->done.record(side);
   call->capture = capture_of(side);
   {
     const std::scoped_lock lock(mutex_);
     in_flight_.push_back(call);
   }
-  return c10::make_intrusive<GpuWork>(rank, type, call, communicator, outputs);
+  return c10::make_intrusive<GpuWork>(rank, type, call, communicator, tensors);
 }
 
 c10::Stream GpuStreams::side_stream(c10::Device device) {

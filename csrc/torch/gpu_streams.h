@@ -19,7 +19,7 @@ class GpuStreams {
 
   // On a side stream that first waits for the caller's. `wait()` blocks a stream, not the host.
   c10::intrusive_ptr<c10d::Work> submit(const std::shared_ptr<Communicator>& communicator,
-                                        std::span<Job> jobs, CallTensors tensors, int rank,
+                                        std::span<Job> jobs, const CallTensors& tensors, int rank,
                                         c10d::OpType type);
 
   // Blocks the host until the current stream and the group's calls are done, if it has made any.

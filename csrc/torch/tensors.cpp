@@ -72,6 +72,14 @@ Region CallTensors::output(const at::Tensor& tensor, bool keeps_values) {
   return {static_cast<std::byte*>(plain.data_ptr()), plain.nbytes()};
 }
 
+std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> CallTensors::storages() const {
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> all;
+  for (const Tensors* tensors : {&inputs_, &outputs_}) {
+    for (const at::Tensor& tensor : *tensors) all.push_back(tensor.storage().getWeakStorageImpl());
+  }
+  return all;
+}
+
 void CallTensors::finish() const {
   for (const auto& [output, stand_in] : staged_) {
     const BelowAutograd guard;

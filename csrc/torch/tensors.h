@@ -32,6 +32,9 @@ class CallTensors {
   c10::Device device() const { return device_.value_or(c10::kCPU); }
   std::vector<at::Tensor> outputs() const { return {outputs_.begin(), outputs_.end()}; }
 
+  // Of inputs and outputs alike.
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> storages() const;
+
  private:
   void admit(const at::Tensor& tensor);
   Region output(const at::Tensor& tensor, bool keeps_values);

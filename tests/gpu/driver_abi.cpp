@@ -34,6 +34,7 @@ constexpr bool matches(Entry<Ours...> Driver::* /*ours*/, CUresult (* /*theirs*/
 
 static_assert(sizeof(IpcHandle) == sizeof(CUipcMemHandle));
 static_assert(kSuccess == CUDA_SUCCESS);
+static_assert(kNotReady == CUDA_ERROR_NOT_READY);
 static_assert(kMultiprocessorCount == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 static_assert(kMaxThreadsPerBlock == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
 static_assert(kCaptureActive == CU_STREAM_CAPTURE_STATUS_ACTIVE);

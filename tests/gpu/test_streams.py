@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from meshccl._loader import native
 from support.emulated_gpu import stall_current_stream
 from support.ranks import run_ranks
 from support.reference import all_gather_flat, assert_same, check_collective
@@ -52,6 +53,22 @@ def produce_late_and_consume_early(me):
 
 def test_a_call_is_ordered_on_the_callers_stream(gpu_route):
     run_ranks(produce_late_and_consume_early, 2, route=gpu_route)
+
+
+def overwrite_an_input_after_its_future(me):
+    check_collective(me, "all_reduce", 1)
+    blocker, vector, later = filled(me, 0), filled(me, 1), filled(me, 100)
+    if me.rank == 0:
+        stall_current_stream(me.device, 200)
+    dist.all_reduce(blocker, async_op=True)
+    dist.reduce(vector, 0, async_op=True).get_future().wait()
+    if me.rank == 0:
+        assert_same(vector, torch.full((1000,), 2.0))
+    vector.copy_(later)
+
+
+def test_a_future_orders_the_stream_even_on_a_rank_with_no_output(gpu_route):
+    run_ranks(overwrite_an_input_after_its_future, 2, route=gpu_route)
 
 
 def hop_between_streams(me):
@@ -115,6 +132,20 @@ def give_up(me, how, count):
 @pytest.mark.parametrize("how", ["timeout", "mismatch", "abort"])
 def test_a_kernel_gives_up_and_poisons_its_output(gpu_route, how, count):
     run_ranks(give_up, 2, how, count, route=gpu_route)
+
+
+def leave_with_a_kernel_waiting(me):
+    check_collective(me, "all_reduce", 1)
+    if me.rank == 0:
+        dist.all_reduce(filled(me, 1))
+        native.close_all_groups()  # as when the interpreter exits
+        return
+    with pytest.raises(dist.DistBackendError, match="rank 0 left the group with a call pending"):
+        dist.barrier()
+
+
+def test_a_rank_can_exit_while_its_kernel_waits_for_a_peer(gpu_route):
+    run_ranks(leave_with_a_kernel_waiting, 2, route=gpu_route)
 
 
 def fail_to_set_up(me, message):

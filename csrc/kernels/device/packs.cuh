@@ -6,15 +6,21 @@
 
 namespace meshccl::device {
 
-MESHCCL_DEVICE bool is_whole_pack(const u8* address, u32 bytes_left) {
-  return bytes_left >= kPackBytes && reinterpret_cast<u64>(address) % kPackBytes == 0;
+// Whether a whole pack is left, and can be moved in units of `Unit`.
+template <class Unit>
+MESHCCL_DEVICE bool moves_as(const u8* address, u32 bytes_left) {
+  return bytes_left >= kPackBytes && reinterpret_cast<u64>(address) % sizeof(Unit) == 0;
 }
 
 // Pack `index` of a range of `bytes`. The last pack may be short, and the range unaligned.
 MESHCCL_DEVICE Pack load_pack(const u8* range, u32 bytes, u32 index) {
   const u8* from = range + u64{index} * kPackBytes;
   const u32 left = bytes - index * kPackBytes;
-  if (is_whole_pack(from, left)) return load(reinterpret_cast<const Pack*>(from));
+  if (moves_as<Pack>(from, left)) return load(reinterpret_cast<const Pack*>(from));
+  if (moves_as<u32>(from, left)) {
+    const auto* words = reinterpret_cast<const u32*>(from);
+    return {{load(words), load(words + 1), load(words + 2), load(words + 3)}};
+  }
 
   u64 low = 0;
   u64 high = 0;
@@ -29,10 +35,16 @@ MESHCCL_DEVICE Pack load_pack(const u8* range, u32 bytes, u32 index) {
 MESHCCL_DEVICE void store_pack(u8* range, u32 bytes, u32 index, Pack pack) {
   u8* to = range + u64{index} * kPackBytes;
   const u32 left = bytes - index * kPackBytes;
-  if (is_whole_pack(to, left)) {
+  if (moves_as<Pack>(to, left)) {
     store(reinterpret_cast<Pack*>(to), pack);
     return;
   }
+  if (moves_as<u32>(to, left)) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) store(reinterpret_cast<u32*>(to) + i, pack.words[i]);
+    return;
+  }
+
   u64 low = pack.words[0] | u64{pack.words[1]} << 32;
   u64 high = pack.words[2] | u64{pack.words[3]} << 32;
 #pragma unroll 1

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -31,8 +32,14 @@ constexpr Result kPeerAccessUnsupported = 217;
 constexpr Result kFileNotFound = 301;
 constexpr Result kNotFound = 500;
 
-constexpr int kMultiprocessors = 12;
-constexpr int kThreadsPerBlock = 32;
+// Small, for speed, unless EMULATED_GPU_FULL_SIZE is set.
+bool is_full_size() {
+  return std::getenv("EMULATED_GPU_FULL_SIZE") != nullptr;
+}
+
+unsigned most_threads() {
+  return is_full_size() ? 512 : 32;
+}
 
 struct Export {
   pid_t process;
@@ -40,7 +47,7 @@ struct Export {
   size_t bytes;
 };
 
-CUctx_st primary_context;
+CUctx_st the_context;
 thread_local int context_depth = 0;
 
 std::mutex mutex;
@@ -98,26 +105,30 @@ Result cuDeviceGet(int* device, int ordinal) {
 }
 
 Result cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
-  *value = kMultiprocessors;
+  *value = is_full_size() ? 132 : 12;
   return attribute == kMultiprocessorCount ? kSuccess : kInvalidValue;
 }
 
 Result cuDevicePrimaryCtxRetain(Context* context, int /*device*/) {
-  *context = &primary_context;
+  *context = &the_context;
   return kSuccess;
 }
 
 Result cuCtxPushCurrent_v2(Context context) {
-  if (context != &primary_context) return kInvalidContext;
+  if (context != &the_context) return kInvalidContext;
   ++context_depth;
   return kSuccess;
 }
 
 Result cuCtxPopCurrent_v2(Context* context) {
   return in_context([&] {
-    *context = &primary_context;
+    *context = &the_context;
     --context_depth;
   });
+}
+
+Result cuCtxSynchronize() {
+  return in_context(CUstream_st::synchronize_all);
 }
 
 // The kernels are compiled into this library, so that is the module.
@@ -135,7 +146,7 @@ Result cuModuleGetFunction(Function* function, Module module, const char* name) 
 }
 
 Result cuFuncGetAttribute(int* value, int attribute, Function /*function*/) {
-  *value = kThreadsPerBlock;
+  *value = static_cast<int>(most_threads());
   return attribute == kMaxThreadsPerBlock ? kSuccess : kInvalidValue;
 }
 
@@ -143,7 +154,7 @@ Result cuLaunchKernel(Function function, unsigned blocks, unsigned grid_y, unsig
                       unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       Stream stream, void** arguments, void** extra) {
   const bool is_flat = grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1;
-  const bool fits = blocks > 0 && threads > 0 && threads <= kThreadsPerBlock;
+  const bool fits = blocks > 0 && threads > 0 && threads <= most_threads();
   if (!is_flat || !fits || shared_bytes != 0 || extra != nullptr) return kInvalidValue;
   return in_context([&] {
     std::unique_lock lock(mutex);
@@ -177,6 +188,9 @@ Result cuMemFree_v2(Address address) {
     const std::scoped_lock lock(mutex);
     const auto allocation = allocations.extract(address);
     if (allocation.empty()) return kInvalidValue;
+    if (flock(allocation.mapped().descriptor, LOCK_EX | LOCK_NB) != 0) {
+      emulator::crash("memory was freed while another process maps it");
+    }
     close(allocation.mapped().descriptor);
     return unmap_file(address);
   });
@@ -228,6 +242,7 @@ Result cuIpcOpenMemHandle_v2(Address* address, IpcHandle handle, unsigned flags)
         "/proc/" + std::to_string(exported.process) + "/fd/" + std::to_string(exported.descriptor);
     const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
     if (descriptor < 0) return kInvalidValue;
+    flock(descriptor, LOCK_SH);  // which lasts as long as the mapping
     *address = map_file(descriptor, exported.bytes);
     close(descriptor);
     return kSuccess;
@@ -253,8 +268,7 @@ Result cuStreamWaitEvent(Stream stream, Event event, unsigned /*flags*/) {
 // Graphs are not emulated.
 Result cuStreamGetCaptureInfo_v2(Stream /*stream*/, int* status, uint64_t* /*id*/, void* /*graph*/,
                                  void* /*dependencies*/, size_t* /*dependency_count*/) {
-  *status = 0;
-  return kSuccess;
+  return in_context([&] { *status = 0; });
 }
 
 Result cuEventCreate(Event* event, unsigned /*flags*/) {
@@ -270,9 +284,8 @@ Result cuEventRecord(Event event, Stream stream) {
   return in_context([&] { event->record(CUstream_st::of(stream)); });
 }
 
-Result cuEventSynchronize(Event event) {
-  event->synchronize();
-  return kSuccess;
+Result cuEventQuery(Event event) {
+  return event->query() ? kSuccess : kNotReady;
 }
 
 }  // extern "C"
