@@ -72,6 +72,26 @@ def test_a_forced_algorithm_holds_within_its_block_and_thread(route):
     run_ranks(force_in_blocks, 3, route=route)
 
 
+def force_in_a_callback(me):
+    signal = dist.new_group()
+    forced = meshccl.algorithm("ring")
+    with forced:
+        if me.rank == 1:
+            dist.barrier(signal)
+        first = dist.all_reduce(torch.zeros(8), async_op=True).get_future()
+        second = first.then(lambda _: algorithm_used(me, "all_reduce"))
+    if me.rank == 0:
+        dist.barrier(signal)  # so here the callback runs on another thread
+    assert second.wait() == "ring"
+    with forced, forced:
+        assert algorithm_used(me, "all_reduce") == "ring"
+    assert algorithm_used(me, "all_reduce") != "ring"
+
+
+def test_a_forced_algorithm_reaches_callbacks_and_can_be_entered_again():
+    run_ranks(force_in_a_callback, 2)
+
+
 def follow_the_variable(me):
     pair = dist.new_group([0, 1])
     used = [algorithm_used(me, name) for name in ("all_reduce", "all_gather", "broadcast")]

@@ -144,6 +144,41 @@ def test_abort_and_ctrl_c_end_a_wait(how, call):
     run_ranks(stop_waiting, 2, how, call)
 
 
+def use_the_group_in_a_handler(me, number):
+    sums = []
+
+    def handler(*_):
+        vector = torch.ones(1)
+        dist.all_reduce(vector)
+        sums.append(vector.item())
+
+    def signal_and_release_the_peer():
+        os.kill(os.getpid(), number)
+        time.sleep(0.5)
+        dist.barrier(released)
+
+    released = dist.new_group()
+    signal.signal(number, handler)
+    if me.rank == 1:
+        dist.barrier(released)
+        if number != signal.SIGINT:
+            dist.barrier()
+            handler()
+        return sums
+    thread = threading.Timer(0.3, signal_and_release_the_peer)
+    thread.start()
+    refusal = pytest.raises(ValueError, match="from a SIGINT handler")
+    with refusal if number == signal.SIGINT else contextlib.nullcontext():
+        dist.barrier()
+    thread.join()
+    return sums
+
+
+@pytest.mark.parametrize(("number", "sums"), [(signal.SIGUSR1, [2.0]), (signal.SIGINT, [])])
+def test_a_signal_handler_that_uses_the_group_does_not_hang(number, sums):
+    assert run_ranks(use_the_group_in_a_handler, 2, number) == [sums, sums]
+
+
 def own_listening_ports():
     sockets = set()
     for link in Path("/proc/self/fd").iterdir():

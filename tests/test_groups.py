@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from meshccl._loader import native
 from support.ranks import run_ranks
 from support.reference import assert_same, check_collective
 
@@ -42,6 +43,50 @@ def chain_futures(me):
 
 def test_a_callback_may_start_a_collective_and_wait_for_it(route):
     run_ranks(chain_futures, 2, route=route)
+
+
+def wait_and_then_read_the_future(me):
+    for step in range(200):
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        early = work.get_future() if step % 2 else None
+        work.wait()
+        assert (early or work.get_future()).value()[0].item() == me.size
+
+
+def test_a_future_is_complete_once_its_work_is():
+    run_ranks(wait_and_then_read_the_future, 2)
+
+
+def wait_for_a_tensor(me):
+    from torch.distributed._functional_collectives import (
+        allow_inflight_collective_as_graph_input_ctx,
+    )
+
+    vector = filled(me, 1)
+    with allow_inflight_collective_as_graph_input_ctx():
+        dist.all_reduce(vector)
+        torch.ops._c10d_functional.wait_tensor(vector)
+    assert_same(vector, torch.full((1000,), 2.0))
+
+
+def test_a_blocking_call_may_be_registered_as_in_flight(route):
+    run_ranks(wait_for_a_tensor, 2, route=route)
+
+
+def leave_without_waiting(me):
+    vectors = [filled(me, me.rank, 1 << 20) for _ in range(2)]
+    if me.rank == 1:
+        dist.broadcast(vectors[0], 1, async_op=True)
+        dist.isend(vectors[1], 0)
+        native.close_all_groups()  # as when the interpreter exits
+        return
+    dist.broadcast(vectors[0], 1)
+    dist.recv(vectors[1], 1)
+    assert_same(torch.cat(vectors), torch.ones(2 << 20))
+
+
+def test_a_rank_that_exits_first_finishes_what_it_started(cpu_route):
+    run_ranks(leave_without_waiting, 2, route=cpu_route)
 
 
 def drop_everything(me):

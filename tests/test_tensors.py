@@ -151,6 +151,19 @@ def test_input_and_output_may_share_memory(route):
     run_ranks(share_memory_between_input_and_output, 3, route=route)
 
 
+def gather_into_one_tensor_many_times(me):
+    unwanted = [torch.empty(4, device=me.device)] * me.size
+    outputs = unwanted if me.rank else [torch.empty(4, device=me.device) for _ in unwanted]
+    with meshccl.algorithm("halving_doubling"):
+        dist.all_gather(outputs, values_of(me.rank, 4).to(me.device))
+    if me.rank == 0:
+        assert_same(torch.cat(outputs), torch.cat([values_of(rank, 4) for rank in range(me.size)]))
+
+
+def test_outputs_that_share_memory_on_one_rank_do_not_spoil_anothers(route):
+    run_ranks(gather_into_one_tensor_many_times, 4, route=route)
+
+
 def use_uneven_parts(me):
     counts = [0, 300_001, 5]
     parts = [values_of(rank, count) for rank, count in enumerate(counts)]
@@ -192,6 +205,10 @@ def use_coalesced_and_object_forms(me):
         assert_same(sums[index] + 0, torch.full((count,), 3.0))
         assert_same(gathered[index] + 0, torch.tensor([1.0, 2.0]).repeat_interleave(count))
         assert_same(scattered[index] + 0, torch.full((count // 2,), 3.0))
+
+    by_rank = [[torch.empty_like(tensor) for tensor in tensors] for _ in range(me.size)]
+    group.allgather_coalesced(by_rank, tensors).wait()
+    assert [torch.cat(outputs).tolist() for outputs in by_rank] == [[1.0] * 8, [2.0] * 8]
 
     objects = [None] * me.size
     dist.all_gather_object(objects, {"rank": "x" * me.rank})

@@ -3,6 +3,9 @@
 namespace meshccl {
 namespace {
 
+constexpr std::chrono::seconds kLeavingPatience{3};
+constexpr Milliseconds kLeavingPoll{1};
+
 Directory meet(Store& store, const GroupOptions& options) {
   check({Collective::barrier, options.ranks});
   Meeting meeting(store, options.rank, options.ranks, options.timeout, options.check_interrupt);
@@ -15,7 +18,8 @@ Communicator::Communicator(Store& store, const GroupOptions& options)
     : Communicator(meet(store, options), options) {}
 
 Communicator::Communicator(Directory directory, const GroupOptions& options)
-    : selector_(Device::cpu, typical_topology(Device::cpu, directory.host_of_rank), options.rank,
+    : check_interrupt_(options.check_interrupt),
+      selector_(Device::cpu, typical_topology(Device::cpu, directory.host_of_rank), options.rank,
                 options.settings),
       gpu_(options.rank, options.ranks, directory.is_one_host, options.settings),
       switchboard_(
@@ -28,6 +32,20 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
   // Rank 0 may host the store, so nobody goes on, and perhaps exits, until all are done with it.
   const Spec fewest_channels("recursive_doubling");
   cpu_.run_first(prepare({.timeout = options.timeout}, &fewest_channels));
+}
+
+Communicator::~Communicator() {
+  const Clock::time_point deadline = Clock::now() + kLeavingPatience;
+  const auto is_busy = [&] {
+    return has_collectives_pending() || (mailbox_ && mailbox_->is_sending());
+  };
+  while (is_busy() && !switchboard_.has_failed() && Clock::now() < deadline) {
+    std::this_thread::sleep_for(kLeavingPoll);
+  }
+  if (has_collectives_pending()) {
+    switchboard_.fail(concat("rank ", switchboard_.rank(), " left the group with a call pending"));
+  }
+  gpu_.close();
 }
 
 void Communicator::run(std::span<Job> jobs) {
@@ -63,11 +81,9 @@ void Communicator::throw_if_failed() {
 }
 
 void Communicator::drain() {
-  try {
-    cpu_.drain();
-    gpu_.drain(switchboard_);
-  } catch (const GroupError&) {
-    return;  // the calls report it themselves
+  while (has_collectives_pending() && !switchboard_.has_failed()) {
+    std::this_thread::sleep_for(kLeavingPoll);
+    check_interrupt_();
   }
 }
 

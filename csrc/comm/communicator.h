@@ -25,7 +25,9 @@ class Communicator {
   Communicator(Store& store, const GroupOptions& options);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
-  ~Communicator() { gpu_.close(switchboard_); }
+
+  // Gives pending collectives and sends a few seconds, and then fails them.
+  ~Communicator();
 
   // CPU memory.
   Job prepare(Call call, const Spec* forced) { return selector_.prepare(std::move(call), forced); }
@@ -42,13 +44,16 @@ class Communicator {
 
   void abort();
 
-  // Lets the pending collectives end. Destroying a communicator without this fails them.
+  // Waits until the pending collectives have ended, one way or the other.
   void drain();
 
   const History& history() const { return history_; }
 
  private:
   Communicator(Directory directory, const GroupOptions& options);
+  bool has_collectives_pending() { return !cpu_.is_idle() || !gpu_.is_idle(); }
+
+  std::function<void()> check_interrupt_;
 
   // The switchboard's thread uses the members before it, and those after it use the switchboard.
   History history_;

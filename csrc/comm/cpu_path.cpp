@@ -26,11 +26,10 @@ CpuPath::CpuPath(Switchboard& switchboard, History& history, const Topology& top
       background_patience_(is_crowded ? kCrowdedPatience : kBackgroundPatience) {}
 
 CpuPath::~CpuPath() {
-  std::unique_lock lock(mutex_);
-  is_stopping_ = true;
-  const bool is_busy = finished_ != admitted_;
-  lock.unlock();
-  if (is_busy) switchboard_.fail(describe_left_early(switchboard_.rank()));
+  {
+    const std::scoped_lock lock(mutex_);
+    is_stopping_ = true;
+  }
   work_arrived_.notify_one();
   if (thread_.joinable()) thread_.join();
 }
@@ -55,11 +54,9 @@ void CpuPath::submit(std::vector<Job> jobs, OnDone on_done) {
   work_arrived_.notify_one();
 }
 
-void CpuPath::drain() {
-  std::unique_lock lock(mutex_);
-  const uint64_t latest = admitted_;
-  lock.unlock();
-  await_finished(latest);
+bool CpuPath::is_idle() {
+  const std::scoped_lock lock(mutex_);
+  return finished_ == admitted_;
 }
 
 void CpuPath::serve() {

@@ -19,7 +19,7 @@ class CpuPath {
   CpuPath(const CpuPath&) = delete;
   CpuPath& operator=(const CpuPath&) = delete;
 
-  // Fails the group if calls are still pending.
+  // The group must be idle, or have failed.
   ~CpuPath();
 
   void run(std::span<Job> jobs);
@@ -28,9 +28,7 @@ class CpuPath {
   // For start-up: neither numbered nor queued.
   void run_first(const Job& job) { execute({&job, 1}, caller_patience_); }
 
-  // Waits for the calls made so far. Throws if the group fails or the user interrupts.
-  void drain();
-
+  bool is_idle();
   Patience background_patience() const { return background_patience_; }
 
  private:

@@ -6,10 +6,6 @@
 
 namespace meshccl {
 
-inline std::string describe_left_early(int rank) {
-  return concat("rank ", rank, " left the group with a call pending");
-}
-
 // Runs `action`. If it throws, the group fails, and the error is the group's first cause; but an
 // interrupt stays what it is.
 template <class Action>

@@ -6,9 +6,6 @@
 namespace meshccl {
 namespace {
 
-// How long a rank that exits without destroying its group lets its last kernels wait for peers.
-constexpr std::chrono::seconds kExitPatience{5};
-
 // The ranks talk over channels that their CPU calls do not use, and need the store no longer.
 std::unique_ptr<cuda::Executor> set_up(int ordinal, Milliseconds timeout, Switchboard& switchboard,
                                        Selector& cpu_selector) {
@@ -74,18 +71,7 @@ bool GpuPath::is_idle() {
   return !executor_ || executor_->is_idle();
 }
 
-void GpuPath::drain(const Switchboard& switchboard) {
-  while (!is_idle()) {
-    switchboard.check();
-    std::this_thread::sleep_for(Milliseconds(1));
-  }
-}
-
-void GpuPath::close(Switchboard& switchboard) {
-  const Clock::time_point deadline = Clock::now() + kExitPatience;
-  while (!is_idle() && Clock::now() < deadline) std::this_thread::sleep_for(Milliseconds(1));
-  if (!is_idle()) switchboard.fail(describe_left_early(switchboard.rank()));
-
+void GpuPath::close() {
   std::unique_ptr<cuda::Executor> executor;  // destroyed after the locks are released
   const std::scoped_lock locks(launching_, replacing_);
   executor.swap(executor_);

@@ -22,20 +22,17 @@ class GpuPath {
   void launch(std::span<Job> jobs, int ordinal, cuda::Stream stream, Switchboard& switchboard,
               History& history, Selector& cpu_selector);
 
-  // Waits for the launched calls to end. Throws if the group fails or the user interrupts.
-  void drain(const Switchboard& switchboard);
+  bool is_idle();
 
   // Before the switchboard goes, since peers take its absence to mean that their memory is
   // unmapped.
-  void close(Switchboard& switchboard);
+  void close();
 
   // From any thread.
   std::optional<std::string> fault();
   void abort();
 
  private:
-  bool is_idle();
-
   bool is_one_host_;
   Selector selector_;
 

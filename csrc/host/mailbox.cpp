@@ -42,6 +42,7 @@ void Mailbox::post(Transfer transfer) {
   {
     const std::scoped_lock lock(mutex_);
     if (error_) std::rethrow_exception(error_);
+    if (transfer.direction == Direction::send) ++unfinished_sends_;
     posted_.push_back(std::move(transfer));
   }
   switchboard_.doorbell(kLine.service).ring();
@@ -251,6 +252,7 @@ void Mailbox::match(Handle receive, int peer, const Arrival& arrival) {
 }
 
 void Mailbox::finish(Handle transfer) {
+  if (transfer->direction == Direction::send) --unfinished_sends_;
   transfer->on_done(transfer->peer, nullptr);
   active_.erase(transfer);
 }

@@ -36,6 +36,7 @@ class Mailbox {
   ~Mailbox();
 
   void post(Transfer transfer);
+  bool is_sending() const { return unfinished_sends_ > 0; }
 
  private:
   using Transfers = std::list<Transfer>;
@@ -88,6 +89,7 @@ class Mailbox {
 
   Switchboard& switchboard_;
   Patience patience_;
+  std::atomic<int> unfinished_sends_ = 0;
 
   std::mutex mutex_;
   Transfers posted_;

@@ -1,6 +1,8 @@
 // A backend's life, and how its calls get to the core. collectives.cpp has the calls themselves.
 #include "torch/backend.h"
 
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
 #include "torch/cpu_work.h"
 #include "torch/errors.h"
 #include "torch/interpreter.h"
@@ -42,6 +44,11 @@ Backend::WorkPtr Backend::start(Request& request, c10d::OpType type, Millisecond
   const c10::Device device = tensors.device();
   const Spec* forced = forced_algorithm();
   require(!request.calls().empty(), tensors.call(), ": the list of tensors is empty");
+  require(!is_handling_interrupt(), tensors.call(),
+          ": called from a SIGINT handler while another call waits; set a flag in the handler, and "
+          "make the call afterwards");
+  // In this mode torch registers every call's Work, and would use a null one.
+  is_async = is_async || c10d::allow_inflight_collective_as_graph_input();
 
   c10::SmallVector<Job, 1> jobs;
   for (Call& call : request.calls()) {
@@ -113,7 +120,7 @@ void Backend::abort() {
 }
 
 void Backend::shutdown() {
-  if (const auto core = group_->communicator()) {
+  if (const auto core = group_->communicator(); core && !is_handling_interrupt()) {
     without_gil([&] { with_torch_errors([&] { core->drain(); }); });
   }
   group_->close();

@@ -53,6 +53,20 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
   return start(call, OpType::COALESCED, options);
 }
 
+WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs_by_rank, Tensors& inputs,
+                                     const c10d::AllgatherOptions& options) {
+  Request call = request(Collective::all_gather);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Tensors outputs;
+    for (const Tensors& of_rank : outputs_by_rank) {
+      call.expect_count(of_rank.size(), inputs.size(), "output tensors for a rank");
+      outputs.push_back(of_rank[i]);
+    }
+    call.collect(outputs, inputs[i]);
+  }
+  return start(call, OpType::ALLGATHER_COALESCED, options);
+}
+
 WorkPtr Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
                         const c10d::GatherOptions& options) {
   Request call = request(Collective::gather);

@@ -2,36 +2,53 @@
 
 #include "base/clock.h"
 #include "torch/errors.h"
-#include "torch/interpreter.h"
 
 namespace meshccl {
 
 CpuWork::CpuWork(int rank, c10d::OpType type, CallTensors tensors)
-    : Work(rank, type),
-      tensors_(std::move(tensors)),
-      future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors())) {}
+    : Work(rank, type), tensors_(std::move(tensors)) {}
 
 CpuWork::OnDone CpuWork::on_done(std::shared_ptr<Completions> completions) {
   return [self = c10::intrusive_ptr<CpuWork>::reclaim_copy(this),
           completions = std::move(completions)](int peer, std::exception_ptr error) mutable {
-    self->conclude(peer, std::move(error));
-    completions->post([work = std::move(self)] { work->complete_future(); });
+    const bool has_future = self->conclude(peer, std::move(error));
+    completions->post([work = std::move(self), has_future] {
+      if (has_future) work->algorithm_.run_under([&] { work->complete_future(); });
+    });
   };
 }
 
-void CpuWork::conclude(int peer, std::exception_ptr error) {
+bool CpuWork::conclude(int peer, std::exception_ptr error) {
   peer_ = peer;
   try {
     if (!error) tensors_.finish();
   } catch (const std::exception&) {
     error = std::current_exception();
   }
-  finish(error ? as_torch_error(error) : nullptr);
+  const std::scoped_lock lock(outcome_mutex_);
+  is_concluded_ = true;
+  if (error) error_ = as_torch_error(error);
+  if (!future_) finish(error_);
+  return future_.defined();
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> CpuWork::getFuture() {
+  std::unique_lock lock(outcome_mutex_);
+  if (future_) return future_;
+  future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+  if (is_concluded_) {
+    lock.unlock();
+    complete_future();
+  } else {
+    // As the first callback: wait() returns once the future is complete, but waits for no other.
+    future_->addCallback([this](c10::ivalue::Future&) { finish(error_); });
+  }
+  return future_;
 }
 
 void CpuWork::complete_future() {
-  if (const std::exception_ptr error = exception()) {
-    future_->setError(error);
+  if (error_) {
+    future_->setError(error_);
   } else {
     future_->markCompleted(tensors_.outputs());
   }

@@ -4,6 +4,7 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "torch/completions.h"
+#include "torch/interpreter.h"
 #include "torch/tensors.h"
 
 namespace meshccl {
@@ -19,15 +20,21 @@ class CpuWork final : public c10d::Work {
   bool wait(std::chrono::milliseconds timeout) override;
   int sourceRank() const override { return peer_; }
   std::vector<at::Tensor> result() override { return tensors_.outputs(); }
-  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
  private:
-  void conclude(int peer, std::exception_ptr error);
+  // Returns whether a future is still to be completed.
+  bool conclude(int peer, std::exception_ptr error);
   void complete_future();
 
   CallTensors tensors_;
-  c10::intrusive_ptr<c10::ivalue::Future> future_;
+  CarriedAlgorithm algorithm_;
   int peer_ = -1;
+
+  std::mutex outcome_mutex_;
+  bool is_concluded_ = false;
+  std::exception_ptr error_;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;  // made on request
 };
 
 }  // namespace meshccl

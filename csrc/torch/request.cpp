@@ -56,7 +56,7 @@ void Request::collect(const at::Tensor& output, const at::Tensor& input) {
 void Request::collect(TensorList outputs, const at::Tensor& input) {
   check_list(outputs, input, "output");
   Call& call = add(input);
-  for (const at::Tensor& output : outputs) call.output.parts.push_back(tensors_.write(output));
+  call.output.parts = tensors_.write_apart(outputs);
   const std::byte* own = outputs.empty() ? nullptr : call.output.parts[rank_].data;
   call.input.whole = read_apart(input, call.output, own);
 }
@@ -94,10 +94,8 @@ void Request::exchange(TensorList outputs, TensorList inputs) {
   expect_count(outputs.size(), ranks_, "output tensors");
   expect_count(inputs.size(), ranks_, "input tensors");
   Call& call = add(inputs[0]);
-  for (const at::Tensor& output : outputs) {
-    check_dtype(output, inputs[0]);
-    call.output.parts.push_back(tensors_.write(output));
-  }
+  for (const at::Tensor& output : outputs) check_dtype(output, inputs[0]);
+  call.output.parts = tensors_.write_apart(outputs);
   for (const at::Tensor& input : inputs) {
     check_dtype(input, inputs[0]);
     call.input.parts.push_back(read_apart(input, call.output, nullptr));

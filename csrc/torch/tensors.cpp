@@ -4,6 +4,8 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 
+#include <map>
+
 #include "base/error.h"
 
 namespace meshccl {
@@ -57,6 +59,22 @@ Region CallTensors::write(const at::Tensor& tensor) {
   return output(tensor, false);
 }
 
+std::vector<Region> CallTensors::write_apart(c10::ArrayRef<at::Tensor> tensors) {
+  std::vector<Region> regions;
+  std::map<const std::byte*, const std::byte*> start_by_end;
+  for (const at::Tensor& tensor : tensors) {
+    const auto [start, bytes] = regions.emplace_back(write(tensor));
+    if (bytes == 0) continue;
+    const auto next = start_by_end.upper_bound(start);
+    if (next != start_by_end.end() && next->second < start + bytes) {
+      regions.back() = stage(tensor, false);
+    } else {
+      start_by_end.emplace(start + bytes, start);
+    }
+  }
+  return regions;
+}
+
 Region CallTensors::update(const at::Tensor& tensor) {
   return output(tensor, true);
 }
@@ -68,6 +86,10 @@ Region CallTensors::output(const at::Tensor& tensor, bool keeps_values) {
 
   require(at::has_internal_overlap(tensor) != at::MemOverlap::Yes, call_,
           ": several elements of an output share one address, as after expand(); clone it first");
+  return stage(tensor, keeps_values);
+}
+
+Region CallTensors::stage(const at::Tensor& tensor, bool keeps_values) {
   const at::Tensor& plain = staged_.emplace_back(tensor, stand_in_for(tensor, keeps_values)).second;
   return {static_cast<std::byte*>(plain.data_ptr()), plain.nbytes()};
 }

@@ -22,6 +22,10 @@ class CallTensors {
   Region write(const at::Tensor& tensor);
   Region update(const at::Tensor& tensor);
 
+  // A region for each. Any that shares memory with an earlier one is staged, since schedules
+  // read blocks back from the output to pass them on.
+  std::vector<Region> write_apart(c10::ArrayRef<at::Tensor> tensors);
+
   // For an input that shares memory with an output.
   Region read_copy(const at::Tensor& tensor);
 
@@ -38,6 +42,7 @@ class CallTensors {
  private:
   void admit(const at::Tensor& tensor);
   Region output(const at::Tensor& tensor, bool keeps_values);
+  Region stage(const at::Tensor& tensor, bool keeps_values);
 
   std::string_view call_;
   std::optional<c10::Device> device_;

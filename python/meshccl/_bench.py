@@ -109,7 +109,8 @@ def _run(options: argparse.Namespace) -> None:
     if options.minbytes > options.maxbytes:
         raise ValueError(f"-b is {options.minbytes} and -e only {options.maxbytes}; swap them")
     for name in options.backend:
-        if name not in dist.Backend.backend_list or not dist.is_backend_available(name):
+        is_known = name in dist.Backend.backend_list and name != dist.Backend.UNDEFINED
+        if not is_known or not dist.is_backend_available(name):
             raise ValueError(f"this torch has no backend {name!r}; try meshccl or gloo")
     if options.device == "cuda" and not torch.cuda.is_available():
         raise ValueError("torch finds no GPU; pass --device cpu")
@@ -142,7 +143,10 @@ def _bench_on_rank(options: argparse.Namespace, local_rank: int) -> int:
 
     rows: list[Row] = []
     for nbytes in _sizes(options):
-        measured = _measure(Workload(case, nbytes, device), groups, device, options)
+        workload = Workload(case, nbytes, device)
+        if rows and rows[-1].size == workload.nbytes:  # small sizes round to the same
+            continue
+        measured = _measure(workload, groups, device, options)
         rows += measured
         if prints_table:
             print(*measured, sep="\n", flush=True)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import threading
 
 import torch.distributed as dist
 
@@ -18,9 +18,9 @@ class Call:
     algorithm: str
 
 
-def check_spec_type(spec: object) -> None:
-    if not isinstance(spec, str):
-        raise TypeError(f"an algorithm is a string such as 'ring', not {spec!r}")
+def check_string(name: str, value: object, example: str) -> None:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} is {value!r}; pass a string such as {example!r}")
 
 
 def algorithm(spec: str) -> contextlib.AbstractContextManager[None]:
@@ -29,18 +29,23 @@ def algorithm(spec: str) -> contextlib.AbstractContextManager[None]:
     Every rank must force the same. It holds for this thread and for backward passes started from
     it. A call raises ValueError if the spec does not fit its group.
     """
-    check_spec_type(spec)
+    check_string("spec", spec, "ring")
     native.check_algorithm(spec)
-    return _forcing(spec)
+    return _Forcing(spec)
 
 
-@contextlib.contextmanager
-def _forcing(spec: str) -> Iterator[None]:
-    outer = native.force(spec)
-    try:
-        yield
-    finally:
-        native.force(outer)
+class _Forcing(threading.local):
+    """Unlike a generator's context manager, it can be entered again, and from any thread."""
+
+    def __init__(self, spec: str) -> None:
+        self._spec = spec
+        self._outer: list[str | None] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(native.force(self._spec))
+
+    def __exit__(self, *_exception: object) -> None:
+        native.force(self._outer.pop())
 
 
 def history(group: dist.ProcessGroup | None = None) -> list[Call]:

@@ -6,7 +6,7 @@ import operator
 
 import torch
 
-from meshccl._calls import check_spec_type
+from meshccl._calls import check_string
 from meshccl._loader import native
 
 
@@ -39,6 +39,7 @@ class Plan:
 
 def algorithms(collective: str, ranks: int, *, device: str | torch.device = "cpu") -> list[str]:
     """Every spec that can serve `collective` at this rank count."""
+    check_string("collective", collective, "all_reduce")
     _is_gpu(device)  # both executors run every algorithm
     return native.algorithms(collective, _whole_number("ranks", ranks, bits=31))
 
@@ -53,8 +54,9 @@ def explain(
     root: int = 0,
 ) -> Plan:
     """Prices `algorithm`, or else the cost model's choice, for ranks on one host."""
+    check_string("collective", collective, "all_reduce")
     if algorithm is not None:
-        check_spec_type(algorithm)
+        check_string("algorithm", algorithm, "ring")
     ranks = _whole_number("ranks", ranks, bits=31)
     root = _whole_number("root", root, bits=31)
     nbytes = _whole_number("nbytes", nbytes, bits=63)

@@ -23,6 +23,8 @@ Work = Callable[[int], int]
 def rank_count(requested: int | None) -> int:
     if "RANK" not in os.environ:
         return 2 if requested is None else requested
+    if not os.environ.get("WORLD_SIZE", "").isdecimal():
+        raise ValueError("RANK is set but WORLD_SIZE is no number; use torchrun, or unset RANK")
     launched = int(os.environ["WORLD_SIZE"])
     if requested not in (None, launched):
         raise ValueError(f"--ranks is {requested}, but torchrun started {launched}; leave it out")
