@@ -152,8 +152,10 @@ def ask_about_other_groups(me):
     with pytest.raises(ValueError, match="no group yet"):
         meshccl.history()
     me.join()
+    gloo = dist.new_group(backend="gloo")
+    dist.barrier()  # or one rank could leave while Gloo still connects the other
     with pytest.raises(ValueError, match="backend is gloo"):
-        meshccl.history(dist.new_group(backend="gloo"))
+        meshccl.history(gloo)
     with pytest.raises(ValueError, match="not in that group"):
         meshccl.history([dist.new_group([1]), dist.new_group([0])][me.rank])
 

@@ -80,7 +80,8 @@ def hop_between_streams(me):
             if step % 2 == me.rank:
                 stall_current_stream(me.device, 30)
             dist.all_reduce(vector)
-    torch.accelerator.synchronize()
+    for stream in streams:
+        stream.synchronize()
     assert [vector[0].item() for vector in vectors] == [2.0 * step for step in range(6)]
 
 
