@@ -113,11 +113,12 @@ def test_meshccl_algo_is_used_wherever_it_can_serve(value, expected):
 
 
 def join_with(me, name, values, message):
+    place = {"store": me.lasting_store(), "rank": me.rank, "world_size": me.size}
     os.environ[name] = values[me.rank]
     with pytest.raises(ValueError, match=message):
-        me.join()
+        dist.init_process_group("meshccl", **place)
     del os.environ[name]
-    me.join()
+    dist.init_process_group("meshccl", **place)
     check_collective(me, "all_reduce", 8)
 
 

@@ -206,7 +206,7 @@ def test_a_destroyed_group_lets_go_of_everything(route):
 
 
 def reuse_a_store(me):
-    store = dist.FileStore(me.store.removeprefix("file://"), -1)
+    store = me.lasting_store()
     for _ in range(5):
         dist.init_process_group("meshccl", store=store, rank=me.rank, world_size=me.size)
         check_collective(me, "all_reduce", 10)

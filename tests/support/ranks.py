@@ -42,6 +42,10 @@ class Rank:
             "meshccl", self.store, timeout, world_size=self.size, rank=self.rank, **options
         )
 
+    def lasting_store(self):
+        """For joining more than once. After `join`, torch removes the file under a quick rank."""
+        return dist.FileStore(self.store.removeprefix("file://"), -1)
+
 
 def _device_for(route, rank):
     if route == "emulated":
