@@ -16,7 +16,8 @@ target_compile_options(meshccl_flags INTERFACE -O2 -Wall -Wextra -ffp-contract=o
 target_include_directories(meshccl_flags INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-  topo/*.cpp schedule/*.cpp schedule/algorithms/*.cpp call/*.cpp cuda/*.cpp host/*.cpp comm/*.cpp)
+  base/*.cpp topo/*.cpp schedule/*.cpp schedule/algorithms/*.cpp call/*.cpp cuda/*.cpp host/*.cpp
+  comm/*.cpp)
 add_library(meshccl_core STATIC ${core_sources})
 target_link_libraries(meshccl_core PUBLIC meshccl_kernels Threads::Threads ${CMAKE_DL_LIBS})
 

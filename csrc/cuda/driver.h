@@ -1,10 +1,10 @@
-// The CUDA driver, opened at run time, so that meshccl builds and loads where there is none.
-// tests/gpu/driver_abi.cpp holds these declarations against NVIDIA's cuda.h.
+// The CUDA driver. tests/gpu/abi.cpp holds these declarations against NVIDIA's cuda.h.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <string>
+
+#include "base/library.h"
 
 // The driver's own names for its handles.
 struct CUctx_st;
@@ -27,46 +27,40 @@ struct IpcHandle {
   char bytes[64];
 };
 
+struct Uuid {
+  char bytes[16];
+};
+
 constexpr Result kSuccess = 0;
 constexpr Result kNotReady = 600;
-constexpr int kMultiprocessorCount = 16;  // a device attribute
-constexpr int kMaxThreadsPerBlock = 0;    // a function attribute
-constexpr int kCaptureActive = 1;         // a capture status
+
+// Attributes of a device, and one of a function.
+constexpr int kMultiprocessorCount = 16;
+constexpr int kCapabilityMajor = 75;
+constexpr int kCapabilityMinor = 76;
+constexpr int kSupportsMulticast = 132;
+constexpr int kMaxThreadsPerBlock = 0;
+
+constexpr int kCaptureActive = 1;
+constexpr int kCaptureModeRelaxed = 2;
 constexpr unsigned kHostAllocDeviceMap = 2;
+constexpr unsigned kHostRegisterDeviceMap = 2;
 constexpr unsigned kLazyEnablePeerAccess = 1;
 constexpr unsigned kEventDisableTiming = 2;
 constexpr unsigned kStreamNonBlocking = 1;
 
-void* find_in_driver(const char* symbol);
-[[noreturn]] void throw_driver_error(const char* symbol, Result result);
-
-template <class... Arguments>
-class Entry {
- public:
-  using Pointer = Result (*)(Arguments...);
-
-  explicit Entry(const char* symbol)
-      : symbol_(symbol), function_(reinterpret_cast<Pointer>(find_in_driver(symbol))) {}
-
-  // Throws a GroupError if the call fails.
-  void operator()(Arguments... arguments) const {
-    if (const Result result = function_(arguments...); result != kSuccess) {
-      throw_driver_error(symbol_, result);
-    }
-  }
-
-  // For clean-up, which may run after the driver has shut down.
-  Result attempt(Arguments... arguments) const { return function_(arguments...); }
-
- private:
-  const char* symbol_;
-  Pointer function_;
-};
-
 struct Driver {
+  static constexpr const char* kName = "libcuda.so.1";
+  [[noreturn]] static void fail(const char* symbol, Result result);
+
+  template <class... Arguments>
+  using Entry = LibraryFunction<Driver, Arguments...>;
+
   Entry<Result, const char**> error_string{"cuGetErrorString"};
   Entry<int*, int> device_get{"cuDeviceGet"};
   Entry<int*, int, int> device_attribute{"cuDeviceGetAttribute"};
+  Entry<Uuid*, int> device_uuid{"cuDeviceGetUuid_v2"};
+  Entry<char*, int, int> device_bus_id{"cuDeviceGetPCIBusId"};
   Entry<Context*, int> retain_primary_context{"cuDevicePrimaryCtxRetain"};
   Entry<Context> push_context{"cuCtxPushCurrent_v2"};
   Entry<Context*> pop_context{"cuCtxPopCurrent_v2"};
@@ -82,17 +76,23 @@ struct Driver {
   Entry<Address*, size_t> allocate{"cuMemAlloc_v2"};
   Entry<Address> free{"cuMemFree_v2"};
   Entry<Address, unsigned char, size_t, Stream> fill_async{"cuMemsetD8Async"};
+  Entry<void*, Address, size_t, Stream> download_async{"cuMemcpyDtoHAsync_v2"};
+  Entry<Address, const void*, size_t, Stream> upload_async{"cuMemcpyHtoDAsync_v2"};
   Entry<void**, size_t, unsigned> allocate_host{"cuMemHostAlloc"};
   Entry<void*> free_host{"cuMemFreeHost"};
+  Entry<void*, size_t, unsigned> register_host{"cuMemHostRegister_v2"};
+  Entry<void*> unregister_host{"cuMemHostUnregister"};
   Entry<Address*, void*, unsigned> device_address{"cuMemHostGetDevicePointer_v2"};
   Entry<IpcHandle*, Address> export_memory{"cuIpcGetMemHandle"};
   Entry<Address*, IpcHandle, unsigned> open_memory{"cuIpcOpenMemHandle_v2"};
   Entry<Address> close_memory{"cuIpcCloseMemHandle"};
 
-  Entry<Stream*, unsigned> create_stream{"cuStreamCreate"};
+  Entry<int*, int*> priority_range{"cuCtxGetStreamPriorityRange"};
+  Entry<Stream*, unsigned, int> create_stream{"cuStreamCreateWithPriority"};
   Entry<Stream> synchronize_stream{"cuStreamSynchronize"};
   Entry<Stream, Event, unsigned> wait_event{"cuStreamWaitEvent"};
   Entry<Stream, int*, uint64_t*, void*, void*, size_t*> capture_info{"cuStreamGetCaptureInfo_v2"};
+  Entry<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
   Entry<Event*, unsigned> create_event{"cuEventCreate"};
   Entry<Event> destroy_event{"cuEventDestroy_v2"};
   Entry<Event, Stream> record_event{"cuEventRecord"};
@@ -101,9 +101,6 @@ struct Driver {
 
 // Opens the driver on first use.
 const Driver& driver();
-
-// Names another library to open in place of libcuda.so.1: the tests' emulated GPU.
-void set_driver_library(std::string path);
 
 // Makes a context current and then restores what was there: autograd's threads may have none.
 class ContextScope {

@@ -44,7 +44,7 @@ Gpu::Gpu(int ordinal) : ordinal_(ordinal), context_(primary_context(ordinal)) {
   driver().device_attribute(&multiprocessors_, kMultiprocessorCount, handle);
 
   const ContextScope scope(context_);
-  driver().create_stream(&setup_stream_, kStreamNonBlocking);
+  driver().create_stream(&setup_stream_, kStreamNonBlocking, 0);
   Module module = nullptr;
   try {
     driver().load_module(&module, kernel_file().c_str());

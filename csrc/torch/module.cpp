@@ -100,10 +100,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("force", force);
 
   module.def("set_kernel_file", cuda::set_kernel_file);
-  module.def("use_emulated_gpu", [](std::string driver_library) {
-    cuda::set_driver_library(std::move(driver_library));
-    gpu_device_type() = c10::kPrivateUse1;
-  });
+  module.def("substitute_library", substitute_library);
+  module.def("use_emulated_gpu", [] { gpu_device_type() = c10::kPrivateUse1; });
 }
 
 }  // namespace meshccl

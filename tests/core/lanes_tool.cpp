@@ -73,7 +73,7 @@ size_t count_wrong(Communicator& communicator, const GroupOptions& group, int co
 int main(int count, char** arguments) try {
   const bool on_gpu = count > 4;
   if (on_gpu) {
-    cuda::set_driver_library(arguments[4]);
+    substitute_library(cuda::Driver::kName, arguments[4]);
     cuda::set_kernel_file(arguments[4]);
   }
   FolderStore store(arguments[3]);

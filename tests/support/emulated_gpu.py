@@ -40,7 +40,8 @@ def install():
     torch.utils.rename_privateuse1_backend(NAME)
     _library().emulator_install()
     torch._register_device_module(NAME, _device_module())
-    native.use_emulated_gpu(str(build.EMULATED_DRIVER))
+    native.use_emulated_gpu()
+    native.substitute_library("libcuda.so.1", str(build.EMULATED_DRIVER))
     native.set_kernel_file(str(build.EMULATED_DRIVER))
     _backend.provide_kernels = lambda: None  # where there is a real GPU too
     dist.Backend.register_backend(

@@ -5,12 +5,12 @@ using meshccl::device::Bulk;
 using meshccl::device::Interpreter;
 using meshccl::device::Small;
 
-#define MESHCCL_KERNELS_FOR(dtype, Element)    \
-  MESHCCL_KERNEL(meshccl_small_##dtype) {      \
-    Interpreter<Small, Element>(launch).run(); \
-  }                                            \
-  MESHCCL_KERNEL(meshccl_bulk_##dtype) {       \
-    Interpreter<Bulk, Element>(launch).run();  \
+#define MESHCCL_KERNELS_FOR(dtype, Element)                        \
+  MESHCCL_KERNEL(meshccl_small_##dtype, meshccl::device::Launch) { \
+    Interpreter<Small, Element>(arguments).run();                  \
+  }                                                                \
+  MESHCCL_KERNEL(meshccl_bulk_##dtype, meshccl::device::Launch) {  \
+    Interpreter<Bulk, Element>(arguments).run();                   \
   }
 
 MESHCCL_KERNELS_FOR(int8, signed char)

@@ -5,9 +5,10 @@
 
 #define MESHCCL_DEVICE __device__ __forceinline__
 
-#define MESHCCL_KERNEL(name)                                                    \
+// A kernel takes one structure, which its body knows as `arguments`.
+#define MESHCCL_KERNEL(name, Arguments)                                         \
   extern "C" __global__ void __launch_bounds__(meshccl::device::kMaxThreads, 1) \
-      name(const __grid_constant__ meshccl::device::Launch launch)
+      name(const __grid_constant__ Arguments arguments)
 
 namespace meshccl::device {
 
@@ -78,6 +79,16 @@ MESHCCL_DEVICE void store_relaxed(u64* to, u64 value) {
 
 MESHCCL_DEVICE void store_release(u64* to, u64 value) {
   asm volatile("st.release.sys.u64 [%0], %1;" : : "l"(to), "l"(value) : "memory");
+}
+
+// For a word in this GPU's own memory.
+MESHCCL_DEVICE u64 exchange_relaxed(u64* word, u64 value) {
+  u64 before;
+  asm volatile("atom.relaxed.gpu.exch.b64 %0, [%1], %2;"
+               : "=l"(before)
+               : "l"(word), "l"(value)
+               : "memory");
+  return before;
 }
 
 MESHCCL_DEVICE float half_to_float(u16 half) {

@@ -11,7 +11,11 @@
 #include "kernels/simd/float16.h"
 
 #define MESHCCL_DEVICE inline
-#define MESHCCL_KERNEL(name) extern "C" void name(const meshccl::device::Launch& launch)
+
+// The driver double looks up how many bytes of arguments to copy.
+#define MESHCCL_KERNEL(name, Arguments)                              \
+  extern "C" const size_t name##_argument_bytes = sizeof(Arguments); \
+  extern "C" void name(const Arguments& arguments)
 
 namespace meshccl::device {
 
@@ -77,6 +81,10 @@ inline void store_relaxed(u64* to, u64 value) {
 
 inline void store_release(u64* to, u64 value) {
   std::atomic_ref(checked(to)).store(value, std::memory_order_release);
+}
+
+inline u64 exchange_relaxed(u64* word, u64 value) {
+  return std::atomic_ref(checked(word)).exchange(value, std::memory_order_relaxed);
 }
 
 inline float half_to_float(u16 half) {
