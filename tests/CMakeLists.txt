@@ -5,24 +5,63 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 add_subdirectory(../csrc csrc)
 
+set(SANITIZER "" CACHE STRING "thread or address, for what is built without torch")
+if(SANITIZER)
+  target_compile_options(meshccl_flags INTERFACE
+    -O1 -g1 -fno-omit-frame-pointer -fsanitize=${SANITIZER})
+  add_link_options(-fsanitize=${SANITIZER})
+endif()
+
 add_executable(fold_tool core/fold_tool.cpp)
 target_link_libraries(fold_tool PRIVATE meshccl_kernels)
 
 add_executable(verify_tool core/verify_tool.cpp)
 target_link_libraries(verify_tool PRIVATE meshccl_core)
 
-add_library(emulated_driver SHARED
-  gpu/emulator/driver.cpp gpu/emulator/kernels.cpp gpu/emulator/device_memory.cpp
-  gpu/emulator/streams.cpp gpu/emulator/fibers.cpp)
-# Ahead of csrc, so that the kernels get the emulator's primitives.
-target_include_directories(emulated_driver BEFORE PUBLIC gpu/emulator)
-target_compile_options(emulated_driver PRIVATE -fwrapv -Wno-unknown-pragmas)
-target_link_libraries(emulated_driver PUBLIC meshccl_flags PRIVATE ${CMAKE_DL_LIBS})
+# Ahead of csrc, so that kernels get the emulator's primitives.
+add_library(emulator_headers INTERFACE)
+target_include_directories(emulator_headers INTERFACE gpu/emulator ../csrc)
+
+add_library(emulated_kernel_flags INTERFACE)
+target_compile_options(emulated_kernel_flags INTERFACE -fwrapv -Wno-unknown-pragmas)
+target_link_libraries(emulated_kernel_flags INTERFACE emulator_headers meshccl_flags)
+
+add_library(emulated_kernels OBJECT gpu/emulator/kernels.cpp)
+set_target_properties(emulated_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(emulated_kernels PRIVATE emulated_kernel_flags)
+
+# The doubles' own code is never instrumented: gpu/emulator/sanitizers.h says why. Each binds to
+# its own symbols, since the real library may be in the process too.
+function(add_double name)
+  add_library(${name} SHARED ${ARGN})
+  target_compile_options(${name} PRIVATE -O2 -Wall -Wextra -fwrapv)
+  target_link_options(${name} PRIVATE LINKER:-Bsymbolic)
+  target_link_libraries(${name} PUBLIC emulator_headers)
+endfunction()
+
+file(GLOB driver_entry_points CONFIGURE_DEPENDS gpu/emulator/driver/*.cpp)
+set(gpu_parts
+  capture.cpp counters.cpp device_memory.cpp environment.cpp fiber.cpp graph.cpp grid.cpp pages.cpp
+  queue.cpp refusal.cpp sanitizers.cpp streams.cpp)
+list(TRANSFORM gpu_parts PREPEND gpu/emulator/)
+add_double(emulated_driver ${driver_entry_points} ${gpu_parts} $<TARGET_OBJECTS:emulated_kernels>)
+target_link_libraries(emulated_driver PRIVATE ${CMAKE_DL_LIBS})
+
+file(GLOB nccl_sources CONFIGURE_DEPENDS gpu/emulator/nccl/*.cpp)
+add_double(emulated_nccl ${nccl_sources})
+target_link_libraries(emulated_nccl PRIVATE emulated_driver)
+
+add_double(emulated_nvml gpu/emulator/nvml.cpp)
+target_link_libraries(emulated_nvml PRIVATE emulated_driver)
+
+add_library(sample_kernels MODULE gpu/emulator/sample_kernels.cpp)
+target_link_libraries(sample_kernels PRIVATE emulated_kernel_flags emulated_driver)
 
 add_executable(lanes_tool core/lanes_tool.cpp)
 target_link_libraries(lanes_tool PRIVATE meshccl_core emulated_driver)
 
 if(TORCH_DIR)
   add_library(emulated_device SHARED gpu/emulator/torch_device.cpp)
-  target_link_libraries(emulated_device PRIVATE emulated_driver meshccl_torch)
+  target_link_libraries(emulated_device PRIVATE emulated_driver meshccl_flags meshccl_torch)
+  add_dependencies(emulated_device emulated_nccl emulated_nvml)
 endif()

@@ -12,12 +12,23 @@ FOLDER = ROOT / "build" / f"tests-{TORCH.version}"
 
 EMULATED_DRIVER = FOLDER / "libemulated_driver.so"
 EMULATED_DEVICE = FOLDER / "libemulated_device.so"
+EMULATED_NCCL = FOLDER / "libemulated_nccl.so"
+EMULATED_NVML = FOLDER / "libemulated_nvml.so"
+SAMPLE_KERNELS = FOLDER / "libsample_kernels.so"
 
 
 @functools.cache
 def built(target):
     _build.cmake_build(ROOT / "tests", FOLDER, _build.torch_options(TORCH), target)
     return FOLDER / target
+
+
+@functools.cache
+def sanitized(target, sanitizer):
+    """Builds it for "thread" or "address". The doubles that it links are in the same folder."""
+    folder = ROOT / "build" / f"tests-{sanitizer}-sanitizer"
+    _build.cmake_build(ROOT / "tests", folder, [f"-DSANITIZER={sanitizer}"], target)
+    return folder / target
 
 
 @functools.cache

@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import functools
+import json
 import types
+import weakref
 
 import torch
 import torch.distributed as dist
@@ -13,11 +15,44 @@ from meshccl._loader import native
 from support import build
 
 NAME = "emu"
+_GLOBAL_CAPTURE_MODE = 0
 
 
 @functools.cache
 def _library():
     return ctypes.CDLL(str(build.EMULATED_DEVICE))
+
+
+@functools.cache
+def _driver():
+    driver = ctypes.CDLL(str(build.EMULATED_DRIVER))
+    driver.emulator_counters.restype = ctypes.c_char_p
+    return driver
+
+
+def _call_driver(name, *arguments):
+    """Leaves no context current, so that the product cannot come to rely on one."""
+    driver, context, text = _driver(), ctypes.c_void_p(), ctypes.c_char_p()
+    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+    driver.cuCtxPushCurrent_v2(context)
+    result = getattr(driver, name)(*arguments)
+    driver.cuCtxPopCurrent_v2(None)
+    if result != 0:
+        driver.cuGetErrorString(result, ctypes.byref(text))
+        raise RuntimeError(f"CUDA error: {text.value.decode()} ({result})")
+
+
+def _handle_of(stream):
+    return ctypes.c_void_p(stream.stream_id)
+
+
+class _Graph:
+    def __init__(self):
+        self.handle = ctypes.c_void_p()
+        weakref.finalize(self, _driver().cuGraphDestroy, self.handle)
+
+    def replay(self):
+        _call_driver("cuGraphLaunch", self.handle, _handle_of(torch.accelerator.current_stream()))
 
 
 def _device_module():
@@ -42,6 +77,8 @@ def install():
     torch._register_device_module(NAME, _device_module())
     native.use_emulated_gpu()
     native.substitute_library("libcuda.so.1", str(build.EMULATED_DRIVER))
+    native.substitute_library("libnccl.so.2", str(build.EMULATED_NCCL))
+    native.substitute_library("libnvidia-ml.so.1", str(build.EMULATED_NVML))
     native.set_kernel_file(str(build.EMULATED_DRIVER))
     _backend.provide_kernels = lambda: None  # where there is a real GPU too
     dist.Backend.register_backend(
@@ -56,3 +93,39 @@ def stall_current_stream(device, milliseconds):
         _library().emulator_stall_current_stream(milliseconds)
     else:
         torch.cuda._sleep(milliseconds * 2_000_000)
+
+
+@contextlib.contextmanager
+def capture(device, stream=None):
+    """Captures its body as torch.cuda.graph does, on an emulated or a real GPU.
+
+    Gives the graph, whose `replay()` runs on the current stream.
+    """
+    if device.type != NAME:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream):
+            yield graph
+        return
+    graph, stream = _Graph(), stream or torch.Stream(NAME)
+    torch.accelerator.synchronize()
+    with stream:
+        _call_driver("cuStreamBeginCapture_v2", _handle_of(stream), _GLOBAL_CAPTURE_MODE)
+        try:
+            yield graph
+        finally:
+            _call_driver("cuStreamEndCapture", _handle_of(stream), ctypes.byref(graph.handle))
+
+
+def counters():
+    """What this process has asked of the doubles.
+
+    gpu_bytes           now allocated by cuMemAlloc, each allocation rounded up to 2 MiB
+    launches            by kernel name; a captured launch counts once, and its replays do not
+    largest_grid        in blocks, since the last call of this function
+    latest_priority     of the stream of the latest launch
+    blocked_threads     host threads that now wait in a call to the driver or to NCCL
+    nccl_communicators  that are alive
+    nccl_calls          by function name
+    nccl_mismatches     messages that met a different call, and so hang
+    """
+    return json.loads(_driver().emulator_counters())

@@ -3,98 +3,107 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstdio>
-#include <cstdlib>
 #include <map>
-#include <mutex>
+
+#include "crash.h"
+#include "sanitizers.h"
 
 namespace emulator {
 namespace {
 
 constexpr uintptr_t kDeviceBit = uintptr_t{1} << 54;
 
-struct Range {
-  uintptr_t first = 0;
-  uintptr_t end = 0;
-};
+std::mutex mutex;
+std::atomic<uint64_t> removals = 0;
 
-struct Mappings {
-  std::mutex mutex;
-  std::map<uintptr_t, Range> by_end;
-  std::atomic<uint64_t> unmaps = 0;
-};
-
-Mappings& mappings() {
-  static auto* const all = new Mappings;  // streams may still run at exit
+std::map<uintptr_t, Region>& regions_by_end() {
+  static auto* const all = new std::map<uintptr_t, Region>;  // streams may still run at exit
   return *all;
 }
 
-uintptr_t number(const void* address) {
-  return reinterpret_cast<uintptr_t>(address);
+bool holds(const Region& region, const void* address, size_t bytes) {
+  const uintptr_t offset = as_number(address) - as_number(region.start);
+  return offset < region.bytes && bytes <= region.bytes - offset;
 }
 
-void* flipped(const void* address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return reinterpret_cast<void*>(number(address) ^ kDeviceBit);
-}
-
-bool is_mapped(Range wanted) {
-  // Looking every access up under the lock would take most of the tests' time.
-  thread_local std::array<Range, 8> recent;
-  thread_local uint64_t known_unmaps = 0;
-  thread_local size_t next = 0;
-  if (const uint64_t unmaps = mappings().unmaps; unmaps != known_unmaps) {
-    recent = {};
-    known_unmaps = unmaps;
-  }
-  const auto covers = [&](Range range) {
-    return range.first <= wanted.first && wanted.end <= range.end;
-  };
-  if (std::ranges::any_of(recent, covers)) return true;
-
-  const std::scoped_lock lock(mappings().mutex);
-  const auto found = mappings().by_end.lower_bound(wanted.end);
-  if (found == mappings().by_end.end() || !covers(found->second)) return false;
-  recent[next++ % recent.size()] = found->second;
-  return true;
-}
+// Looking every access up under the lock would take most of the tests' time.
+struct RecentRegions {
+  std::array<Region, 16> regions;
+  size_t next = 0;
+  uint64_t known_removals = 0;
+};
 
 }  // namespace
 
+bool add_region(const Region& region) {
+  const UnobservedLock lock(mutex);
+  const uintptr_t end = as_number(region.start) + region.bytes;
+  const auto next = regions_by_end().upper_bound(as_number(region.start));
+  if (next != regions_by_end().end() && as_number(next->second.start) < end) return false;
+  regions_by_end()[end] = region;
+  return true;
+}
+
+std::optional<Region> remove_region(const void* start, Origin origin) {
+  const UnobservedLock lock(mutex);
+  const auto found = regions_by_end().upper_bound(as_number(start));
+  if (found == regions_by_end().end()) return std::nullopt;
+  const Region region = found->second;
+  if (region.start != start || region.origin != origin) return std::nullopt;
+  regions_by_end().erase(found);
+  ++removals;
+  return region;
+}
+
+std::optional<Region> region_holding(const void* address, size_t bytes) {
+  const UnobservedLock lock(mutex);
+  const auto found = regions_by_end().upper_bound(as_number(address));
+  if (found == regions_by_end().end() || !holds(found->second, address, bytes)) return std::nullopt;
+  return found->second;
+}
+
+bool is_accessible(const void* device, size_t bytes) {
+  if (bytes == 0) return true;
+  thread_local RecentRegions recent;
+  const uint64_t removals_now = removals;
+  const auto holds_it = [&](const Region& region) { return holds(region, device, bytes); };
+  const bool is_current = recent.known_removals == removals_now;
+  if (is_current && std::ranges::any_of(recent.regions, holds_it)) return true;
+
+  const Unobserved unobserved;
+  if (!is_current) recent = {.regions = {}, .known_removals = removals_now};
+  const std::optional<Region> region = region_holding(device, bytes);
+  if (!region || !region->is_open_to_kernels) return false;
+  recent.regions[recent.next++ % recent.regions.size()] = *region;
+  return true;
+}
+
+bool is_pinned(const void* host, size_t bytes) {
+  const std::optional<Region> region = region_holding(host, bytes);
+  return bytes == 0 || (region && region->is_on_host());
+}
+
 void* map(void* host, size_t bytes) {
-  const uintptr_t first = number(flipped(host));
-  const std::scoped_lock lock(mappings().mutex);
-  mappings().by_end[first + bytes] = {first, first + bytes};
-  return flipped(host);
+  if (!add_region({on_device(host), bytes})) crash("memory was mapped twice");
+  return on_device(host);
 }
 
 size_t unmap(const void* device) {
-  const std::scoped_lock lock(mappings().mutex);
-  const auto found = mappings().by_end.upper_bound(number(device));
-  if (found == mappings().by_end.end() || found->second.first != number(device)) return 0;
-  const size_t bytes = found->second.end - found->second.first;
-  mappings().by_end.erase(found);
-  ++mappings().unmaps;
-  return bytes;
+  return remove_region(device, Origin::tensor).value_or(Region{}).bytes;
 }
 
 void* on_host(const void* device) {
-  return device == nullptr ? nullptr : flipped(device);
+  return as_pointer(as_number(device) & ~kDeviceBit);
 }
 
 void* on_device(const void* host) {
-  return flipped(host);
+  return as_pointer(as_number(host) | kDeviceBit);
 }
 
 void* access(const void* device, size_t bytes, size_t alignment) {
-  if (number(device) % alignment != 0) crash("misaligned address");
-  if (!is_mapped({number(device), number(device) + bytes})) crash("illegal memory access");
-  return flipped(device);
-}
-
-void crash(const char* what) {
-  std::fprintf(stderr, "emulated GPU: %s\n", what);
-  std::abort();
+  if ((as_number(device) & (alignment - 1)) != 0) crash("misaligned address");
+  if (!is_accessible(device, bytes)) crash("illegal memory access");
+  return on_host(device);
 }
 
 }  // namespace emulator

@@ -1,47 +1,63 @@
-// Streams are queues on threads of their own, so that they are as asynchronous as real ones.
+// Streams and events, in and out of graph captures. The driver's entry points, torch's device and
+// NCCL all come through here, so they meet the same rules. What breaks one throws a Refusal.
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <functional>
-#include <mutex>
+#include "capture.h"
 
-// Under the driver's names for them, so that handles need no casts.
+// Under the driver's name for it, so that handles need no casts.
 struct CUstream_st {
- public:
-  // Streams are never destroyed.
-  static CUstream_st* create();
-  static CUstream_st& of(CUstream_st* handle);  // null is the default stream
+  // What freeing memory or loading code waits for. Captures do not mind it.
   static void synchronize_all();
 
-  void enqueue(std::function<void()> task);
-  uint64_t enqueued();
-  bool has_reached(uint64_t tasks);
-  void await(uint64_t tasks);
-  void synchronize() { await(enqueued()); }
+  int priority = 0;
+  bool is_blocking = false;  // it and the default stream wait for each other
+  emulator::Queue queue;
 
- private:
-  [[noreturn]] void serve();
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<std::function<void()>> tasks_;
-  uint64_t done_ = 0;
-  uint64_t enqueued_ = 0;
+  std::shared_ptr<emulator::Capture> capture;
+  size_t branch = 0;
+  emulator::Progress progress;
 };
 
-struct CUevent_st {
-  CUstream_st* stream = nullptr;
-  uint64_t tasks = 0;
+namespace emulator {
 
-  void record(CUstream_st& on) { *this = {&on, on.enqueued()}; }
-  bool query() const { return stream == nullptr || stream->has_reached(tasks); }
+using meshccl::cuda::Event;
+using meshccl::cuda::Stream;  // null is the default stream
 
-  void synchronize() const {
-    if (stream != nullptr) stream->await(tasks);
-  }
+constexpr int kLeastPriority = 0;
+constexpr int kGreatestPriority = -5;
 
-  void block(CUstream_st& other) const {
-    other.enqueue([event = *this] { event.synchronize(); });
-  }
+Stream create_stream(int priority, bool is_blocking = false);  // it is never destroyed
+int priority_of(Stream handle);
+void submit(Stream handle, Task task);
+void submit_work(Stream handle, Work work);
+bool query_stream(Stream handle);
+void synchronize_stream(Stream handle);
+void synchronize_context();
+
+// Until the stream has done what it holds now. No capture sees this.
+void keep_while_busy(Stream handle, std::shared_ptr<void> resource);
+
+Event create_event();
+void destroy_event(Event handle);
+void record_event(Event handle, Stream on);
+void wait_for_event(Stream waiter, Event handle);
+bool query_event(Event handle);
+void synchronize_event(Event handle);
+
+struct CaptureInfo {
+  CaptureStatus status = CaptureStatus::none;
+  uint64_t id = 0;
 };
+
+void begin_capture(Stream handle, CaptureMode mode);
+std::shared_ptr<Graph> end_capture(Stream handle);
+CaptureInfo capture_info(Stream handle);
+void launch_graph(Graph& graph, Stream handle);
+
+// For as long as the graph lives that the stream is captured into, if there is one.
+void keep_with_capture(Stream handle, std::shared_ptr<void> resource);
+
+// Comes first in each call that CUDA holds "potentially unsafe" during a capture.
+void check_unsafe_call();
+
+}  // namespace emulator

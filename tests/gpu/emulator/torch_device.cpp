@@ -1,6 +1,7 @@
 // torch's side of the emulated GPU: a PrivateUse1 device with an allocator, streams and events.
 // Copies on the device are queued on the current stream. Any other operation waits for that
 // stream alone and then runs on the CPU, so a missing wait between streams shows as a wrong value.
+// In a graph capture, such an operation raises.
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
@@ -18,6 +19,7 @@
 #include <set>
 #include <thread>
 
+#include "crash.h"
 #include "device_memory.h"
 #include "streams.h"
 
@@ -25,57 +27,94 @@ namespace emulator {
 namespace {
 
 const c10::Device kDevice(c10::kPrivateUse1, 0);  // NOLINT(bugprone-throwing-static-initialization)
+constexpr int kUrgentPoolPriority = -3;
 
 // A stream's id is its handle, so that 0 is the default stream.
-thread_local CUstream_st* current_handle = nullptr;
+thread_local Stream current_handle = nullptr;
 
-c10::Stream wrap(CUstream_st* handle) {
+c10::Stream wrap(Stream handle) {
   return c10::Stream(c10::Stream::UNSAFE, kDevice, reinterpret_cast<c10::StreamId>(handle));
 }
 
-CUstream_st* handle_of(const c10::Stream& stream) {
-  return reinterpret_cast<CUstream_st*>(stream.id());  // NOLINT(performance-no-int-to-ptr)
+Stream handle_of(const c10::Stream& stream) {
+  return static_cast<Stream>(as_pointer(stream.id()));
 }
 
-CUstream_st& queue_of(const c10::Stream& stream) {
-  return CUstream_st::of(handle_of(stream));
+// Raises the driver's errors as torch does.
+template <class Function, class... Arguments>
+auto checked(Function function, Arguments... arguments) {
+  try {
+    return function(std::move(arguments)...);
+  } catch (const Refusal& refusal) {
+    TORCH_CHECK(false, "CUDA error: ", describe(refusal.result), " (", refusal.result, ")");
+  }
 }
 
-CUstream_st& current_queue() {
-  return CUstream_st::of(current_handle);
-}
+// For waits that only the emulator needs, which must not ruin another thread's capture.
+class RelaxedMode {
+ public:
+  RelaxedMode() = default;
+  RelaxedMode(const RelaxedMode&) = delete;
+  RelaxedMode& operator=(const RelaxedMode&) = delete;
+  ~RelaxedMode() { exchange_capture_mode(before_); }
 
-// As with the caching allocator, freed memory is gone once its own stream, and those that it was
-// recorded on, have come that far.
-struct Allocation {
-  explicit Allocation(size_t bytes)
+ private:
+  CaptureMode before_ = exchange_capture_mode(CaptureMode::relaxed);
+};
+
+class StreamPool {
+ public:
+  explicit StreamPool(int priority) {
+    for (Stream& stream : streams_) stream = create_stream(priority);
+  }
+
+  Stream next() { return streams_[taken_++ % streams_.size()]; }
+
+ private:
+  std::array<Stream, 128> streams_{};
+  std::atomic<size_t> taken_ = 0;
+};
+
+struct Memory {
+  explicit Memory(size_t bytes)
       : host(c10::GetDefaultCPUAllocator()->allocate(bytes)), device(map(host.get(), bytes)) {
-    std::memset(host.get(), 0xab, bytes);
+    std::memset(host.get(), kUninitialised, bytes);
   }
-  Allocation(const Allocation&) = delete;
-  Allocation& operator=(const Allocation&) = delete;
-  ~Allocation() { std::memset(host.get(), 0xab, unmap(device)); }
-
-  static void release(void* context) {
-    const std::shared_ptr<Allocation> allocation(static_cast<Allocation*>(context));
-    for (CUstream_st* stream : allocation->streams) stream->enqueue([allocation] {});
-  }
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { std::memset(host.get(), kUninitialised, unmap(device)); }
 
   c10::DataPtr host;
   void* device;
+};
+
+// As with the caching allocator, freed memory is gone once its own stream, and those that it was
+// recorded on, have come that far. What is allocated in a capture also lasts as long as the graph.
+struct Allocation {
+  explicit Allocation(size_t bytes) : memory(std::make_shared<Memory>(bytes)) {
+    checked(keep_with_capture, current_handle, memory);
+  }
+
+  static void release(void* context) {
+    const std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(context));
+    for (Stream stream : allocation->streams) keep_while_busy(stream, allocation->memory);
+  }
+
+  std::shared_ptr<Memory> memory;
   std::mutex mutex;
-  std::set<CUstream_st*> streams{&current_queue()};
+  std::set<Stream> streams{current_handle};
 };
 
 struct Allocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
     if (bytes == 0) return {nullptr, kDevice};
     auto* allocation = new Allocation(bytes);
-    return {allocation->device, allocation, Allocation::release, kDevice};
+    return {allocation->memory->device, allocation, Allocation::release, kDevice};
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
-    current_queue().enqueue([=] { std::memcpy(on_host(to), on_host(from), bytes); });
+    checked(submit, current_handle,
+            [=] { std::memcpy(access(to, bytes, 1), access(from, bytes, 1), bytes); });
   }
 };
 
@@ -89,54 +128,54 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   void setDevice(c10::Device /*device*/) const override {}
   void uncheckedSetDevice(c10::Device /*device*/) const noexcept override {}
   void synchronizeDevice(c10::DeviceIndex /*index*/) const override {
-    CUstream_st::synchronize_all();
+    checked(synchronize_context);
   }
 
   c10::Stream getStream(c10::Device /*device*/) const override { return wrap(current_handle); }
   c10::Stream getDefaultStream(c10::Device /*device*/) const override { return wrap(nullptr); }
-  c10::Stream getNewStream(c10::Device /*device*/, int /*priority*/) const override {
-    return wrap(CUstream_st::create());
+  c10::Stream getNewStream(c10::Device /*device*/, int priority) const override {
+    return wrap(create_stream(priority));
   }
-  c10::Stream getStreamFromGlobalPool(c10::Device /*device*/, bool /*is_urgent*/) const override {
-    static const std::array pool{CUstream_st::create(), CUstream_st::create(),
-                                 CUstream_st::create()};
-    static std::atomic<size_t> next = 0;
-    return wrap(pool[next++ % pool.size()]);
+  c10::Stream getStreamFromGlobalPool(c10::Device /*device*/, bool is_urgent) const override {
+    static StreamPool ordinary(kLeastPriority);
+    static StreamPool urgent(kUrgentPoolPriority);
+    return wrap(is_urgent ? urgent.next() : ordinary.next());
   }
   c10::Stream exchangeStream(c10::Stream stream) const override {
     return wrap(std::exchange(current_handle, handle_of(stream)));
   }
   void* getStreamNativeHandle(c10::Stream stream) const override { return handle_of(stream); }
   bool queryStream(const c10::Stream& stream) const override {
-    return queue_of(stream).has_reached(queue_of(stream).enqueued());
+    return checked(query_stream, handle_of(stream));
   }
   void synchronizeStream(const c10::Stream& stream) const override {
-    queue_of(stream).synchronize();
+    checked(synchronize_stream, handle_of(stream));
   }
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*index*/,
               c10::EventFlag /*flag*/) const override {
-    if (*event == nullptr) *event = new CUevent_st;
-    static_cast<CUevent_st*>(*event)->record(queue_of(stream));
+    if (*event == nullptr) *event = create_event();
+    checked(record_event, static_cast<Event>(*event), handle_of(stream));
   }
   void block(void* event, const c10::Stream& stream) const override {
-    if (event != nullptr) static_cast<CUevent_st*>(event)->block(queue_of(stream));
+    if (event != nullptr) checked(wait_for_event, handle_of(stream), static_cast<Event>(event));
   }
   bool queryEvent(void* event) const override {
-    return event == nullptr || static_cast<CUevent_st*>(event)->query();
+    return event == nullptr || checked(query_event, static_cast<Event>(event));
   }
   void synchronizeEvent(void* event) const override {
-    if (event != nullptr) static_cast<CUevent_st*>(event)->synchronize();
+    if (event != nullptr) checked(synchronize_event, static_cast<Event>(event));
   }
   void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
-    delete static_cast<CUevent_st*>(event);
+    if (event != nullptr) destroy_event(static_cast<Event>(event));
   }
 
   void recordDataPtrOnStream(const c10::DataPtr& data, const c10::Stream& stream) const override {
     auto* allocation = data.cast_context<Allocation>(Allocation::release);
     if (allocation == nullptr) return;
+    checked(priority_of, handle_of(stream));  // a bad handle must not wait for the deleter
     const std::scoped_lock lock(allocation->mutex);
-    allocation->streams.insert(&queue_of(stream));
+    allocation->streams.insert(handle_of(stream));
   }
 };
 
@@ -189,10 +228,15 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool /*
     to.copy_(from);
   };
   if (source.is_cpu() || target.is_cpu()) {
-    current_queue().synchronize();
+    checked(synchronize_stream, current_handle);
     copy();
   } else {
-    current_queue().enqueue(copy);
+    checked(submit, current_handle,
+            [copy, from = source.const_data_ptr(), to = target.const_data_ptr()] {
+              if (!is_accessible(from, 1) || !is_accessible(to, 1))
+                crash("a copy's tensor was freed");
+              copy();
+            });
   }
   return target;
 }
@@ -215,6 +259,10 @@ void record_stream(at::Tensor& tensor, at::Stream stream) {
 }
 
 void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  TORCH_CHECK(checked(capture_info, current_handle).status == CaptureStatus::none,
+              op.operator_name(),
+              " runs on the CPU for the emulated GPU, so it cannot be captured");
+  const RelaxedMode relaxed;
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
 }
 
@@ -249,8 +297,8 @@ extern "C" void emulator_install() {
 }
 
 extern "C" void emulator_stall_current_stream(int milliseconds) {
-  current_queue().enqueue(
-      [=] { std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds)); });
+  submit(current_handle,
+         [=] { std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds)); });
 }
 
 }  // namespace emulator

@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "device_memory.h"
-#include "fibers.h"
+#include "grid.h"
 #include "kernels/device/launch.h"
 #include "kernels/simd/float16.h"
 
@@ -35,7 +35,9 @@ inline u32 track_count() {
 template <class State>
 State& track_shared() {
   static_assert(sizeof(State) <= emulator::kSharedBytes);
-  return *static_cast<State*>(emulator::shared_memory());
+  static_assert(alignof(State) <= emulator::kSharedAlignment);
+  static char name;  // one for each State
+  return *static_cast<State*>(emulator::shared_variable(&name, sizeof(State)));
 }
 
 inline bool barrier_all(bool holds) {
@@ -80,6 +82,7 @@ inline void store_relaxed(u64* to, u64 value) {
 }
 
 inline void store_release(u64* to, u64 value) {
+  if (emulator::has_weak_release()) return store_relaxed(to, value);
   std::atomic_ref(checked(to)).store(value, std::memory_order_release);
 }
 

@@ -1,0 +1,119 @@
+// The driver's calls on the process's one GPU, which is ordinal 0, and on its primary context.
+#include <cstdio>
+#include <cstring>
+
+#include "driver/entry.h"
+#include "environment.h"
+#include "streams.h"
+
+using namespace emulator;
+using namespace meshccl::cuda;
+
+struct CUctx_st {};
+
+namespace {
+
+CUctx_st the_context;
+thread_local int context_depth = 0;
+
+void check_device(int device) {
+  require(device == 0, kInvalidDevice);
+}
+
+int value_of(int attribute) {
+  switch (attribute) {
+    case kMultiprocessorCount:
+      return is_full_size() ? 132 : 12;
+    case kCapabilityMajor:
+      return 9;
+    case kCapabilityMinor:
+      return 0;
+    case kSupportsMulticast:
+      return shows_nvswitch_by("multicast") ? 1 : 0;
+    default:
+      throw Refusal{kInvalidValue};
+  }
+}
+
+}  // namespace
+
+bool emulator::has_context() {
+  return context_depth > 0;
+}
+
+extern "C" {
+
+Result cuGetErrorString(Result result, const char** text) {
+  return answer([&] {
+    pointee(text) = describe(result);
+    require(*text != nullptr);
+  });
+}
+
+Result cuDeviceGet(int* device, int ordinal) {
+  return answer([&] {
+    check_device(ordinal);
+    pointee(device) = ordinal;
+  });
+}
+
+Result cuDeviceGetAttribute(int* value, int attribute, int device) {
+  return answer([&] {
+    check_device(device);
+    pointee(value) = value_of(attribute);
+  });
+}
+
+// The id comes last, so that code which compares only a part of a UUID is found out.
+Result cuDeviceGetUuid_v2(Uuid* uuid, int device) {
+  return answer([&] {
+    check_device(device);
+    const uint32_t id = gpu_id();
+    pointee(uuid) = {"emulated"};
+    std::memcpy(std::end(uuid->bytes) - sizeof id, &id, sizeof id);
+  });
+}
+
+Result cuDeviceGetPCIBusId(char* text, int length, int device) {
+  return answer([&] {
+    check_device(device);
+    require(text != nullptr && length > 0);
+    const uint32_t id = gpu_id();
+    std::snprintf(text, length, "%04X:%02X:00.0", id >> 8, id & 0xff);
+  });
+}
+
+Result cuDeviceCanAccessPeer(int* can_access, int device, int peer) {
+  return answer([&] {
+    check_device(device);
+    check_device(peer);
+    pointee(can_access) = 0;  // a GPU is not its own peer
+  });
+}
+
+Result cuDevicePrimaryCtxRetain(Context* context, int device) {
+  return answer([&] {
+    check_device(device);
+    pointee(context) = &the_context;
+  });
+}
+
+Result cuCtxPushCurrent_v2(Context context) {
+  return answer([&] {
+    require(context == &the_context, kInvalidContext);
+    ++context_depth;
+  });
+}
+
+Result cuCtxPopCurrent_v2(Context* context) {
+  return answer_in_context([&] {
+    if (context != nullptr) *context = &the_context;
+    --context_depth;
+  });
+}
+
+Result cuCtxSynchronize() {
+  return answer_in_context(synchronize_context);
+}
+
+}  // extern "C"

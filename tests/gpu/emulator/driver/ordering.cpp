@@ -1,0 +1,73 @@
+// The driver's calls on streams and events.
+#include "driver/entry.h"
+#include "streams.h"
+
+using namespace emulator;
+using namespace meshccl::cuda;
+
+namespace {
+
+constexpr unsigned kEventBlockingSync = 1;
+
+}  // namespace
+
+extern "C" {
+
+Result cuCtxGetStreamPriorityRange(int* least, int* greatest) {
+  return answer_in_context([&] {
+    if (least != nullptr) *least = kLeastPriority;
+    if (greatest != nullptr) *greatest = kGreatestPriority;
+  });
+}
+
+Result cuStreamCreateWithPriority(Stream* stream, unsigned flags, int priority) {
+  return answer_in_context([&] {
+    require(stream != nullptr && (flags & ~kStreamNonBlocking) == 0);
+    *stream = create_stream(priority, flags != kStreamNonBlocking);
+  });
+}
+
+Result cuStreamGetPriority(Stream stream, int* priority) {
+  return answer_in_context([&] { pointee(priority) = priority_of(stream); });
+}
+
+Result cuStreamQuery(Stream stream) {
+  return answer_in_context([&] { require(query_stream(stream), kNotReady); });
+}
+
+Result cuStreamSynchronize(Stream stream) {
+  return answer_in_context([&] { synchronize_stream(stream); });
+}
+
+Result cuStreamWaitEvent(Stream stream, Event event, unsigned flags) {
+  return answer_in_context([&] {
+    require(flags == 0);
+    wait_for_event(stream, event);
+  });
+}
+
+Result cuEventCreate(Event* event, unsigned flags) {
+  return answer_in_context([&] {
+    require(event != nullptr && (flags & ~(kEventBlockingSync | kEventDisableTiming)) == 0);
+    *event = create_event();
+  });
+}
+
+Result cuEventDestroy_v2(Event event) {
+  return answer_in_context([&] { destroy_event(event); });
+}
+
+Result cuEventRecord(Event event, Stream stream) {
+  return answer_in_context([&] { record_event(event, stream); });
+}
+
+// Alone of these, cuda.h does not have it fail for want of a context.
+Result cuEventQuery(Event event) {
+  return answer([&] { require(query_event(event), kNotReady); });
+}
+
+Result cuEventSynchronize(Event event) {
+  return answer_in_context([&] { synchronize_event(event); });
+}
+
+}  // extern "C"

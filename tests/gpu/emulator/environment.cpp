@@ -1,0 +1,59 @@
+#include "environment.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "base/text.h"
+#include "crash.h"
+
+namespace emulator {
+namespace {
+
+// In the order of the enum.
+constexpr std::array<std::string_view, 9> kFaultNames{
+    "no_peer_access", "lost_peer_writes", "out_of_memory",   "no_host_register", "bad_image",
+    "weak_release",   "no_nccl",          "nccl_init_fails", "nccl_async_error"};
+
+thread_local std::optional<uint32_t> gpu_of_thread;
+
+}  // namespace
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+uint32_t gpu_id() {
+  if (gpu_of_thread) return *gpu_of_thread;
+  const std::string id = variable("EMULATED_GPU_ID");
+  return id.empty() ? getpid() : std::stoul(id);
+}
+
+void emulator_set_gpu_of_thread(uint32_t id) {
+  gpu_of_thread = id;
+}
+
+bool is_full_size() {
+  return !variable("EMULATED_GPU_FULL_SIZE").empty();
+}
+
+bool shows_nvswitch_by(std::string_view way) {
+  return variable("EMULATED_GPU_NVSWITCH") == way;
+}
+
+bool has_fault(Fault fault) {
+  const std::string list = variable("EMULATED_GPU_FAULT");
+  if (list.empty()) return false;
+  bool is_listed = false;
+  for (const std::string_view name : meshccl::split(list, ',')) {
+    // Or a misspelt fault would make a test pass without it.
+    if (std::ranges::count(kFaultNames, name) == 0) crash("EMULATED_GPU_FAULT has an unknown name");
+    is_listed |= name == kFaultNames[static_cast<size_t>(fault)];
+  }
+  return is_listed;
+}
+
+}  // namespace emulator

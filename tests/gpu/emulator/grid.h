@@ -1,0 +1,40 @@
+// Runs a kernel's grid on the calling thread, with a fiber for each CUDA thread. Fibers take turns
+// in an order that is shuffled at every barrier, so code that lacks a barrier goes wrong.
+//
+// To ThreadSanitizer, a block's threads are ordered only by its barriers, and blocks only by the
+// kernel's start and end.
+#pragma once
+
+#include <cstddef>
+
+namespace emulator {
+
+constexpr size_t kSharedBytes = 4096;
+constexpr size_t kSharedAlignment = 16;
+
+using Kernel = void (*)(const void* arguments);
+
+struct Grid {
+  Kernel kernel;
+  unsigned blocks;
+  unsigned threads;
+  bool has_weak_release;
+};
+
+void run_grid(const Grid& grid, const void* arguments);
+
+// For the kernel.
+struct Position {
+  unsigned thread;
+  unsigned threads;
+  unsigned block;
+  unsigned blocks;
+};
+
+Position position();
+void* shared_variable(const void* name, size_t bytes);  // each address names another
+bool barrier(bool holds);                               // whether all of the block passed true
+void spin_turn();
+bool has_weak_release();
+
+}  // namespace emulator

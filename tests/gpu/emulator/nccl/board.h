@@ -1,0 +1,83 @@
+// The memory that a communicator's ranks share: a sparse memfd, which the unique id names.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "cuda/nccl.h"
+#include "shared_file.h"
+
+namespace emulator::nccl {
+
+constexpr int kMostRanks = 64;
+
+enum class Kind : uint8_t {
+  point_to_point,
+  all_reduce,
+  all_gather,
+  reduce_scatter,
+  broadcast,
+  reduce
+};
+
+// What both ends of a message must agree on. As in NCCL, the operation and dtype are not in it.
+struct Signature {
+  Kind kind = Kind::point_to_point;
+  size_t count = 0;
+  size_t element_bytes = 1;
+  int root = 0;
+
+  bool operator==(const Signature&) const = default;
+};
+
+// From one rank to another. It holds one chunk of a message.
+struct Channel {
+  static constexpr size_t kChunkBytes = size_t{512} * 1024;
+
+  std::atomic<bool> has_sender;
+  std::atomic<bool> has_receiver;
+  std::atomic<bool> is_full;
+  Signature signature;
+  std::array<std::byte, kChunkBytes> chunk;
+};
+
+struct Member {
+  std::atomic<bool> is_claimed;
+  std::atomic<bool> has_arrived;
+  int ranks;
+  uint32_t gpu;
+  size_t host;
+};
+
+class Board {
+ public:
+  static meshccl::nccl::UniqueId create();
+
+  Board(const meshccl::nccl::UniqueId& id, int ranks);
+  Board(const Board&) = delete;
+  Board& operator=(const Board&) = delete;
+  ~Board();
+
+  Member& member(int rank) const { return head_->members[rank]; }
+
+  // Collectives have channels apart from those of sends and receives.
+  Channel& channel(Kind kind, int sender, int receiver) const;
+
+  // Once all ranks have opened it. The memory then goes with the last of them.
+  void retire_id() const;
+
+ private:
+  struct alignas(Channel) Head {
+    std::atomic<bool> is_retired;
+    std::array<Member, kMostRanks> members;
+  };
+
+  static size_t bytes_for(size_t ranks);
+
+  SharedFile file_;
+  int ranks_;
+  Head* head_ = nullptr;
+};
+
+}  // namespace emulator::nccl

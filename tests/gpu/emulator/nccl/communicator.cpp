@@ -1,0 +1,63 @@
+#include "nccl/communicator.h"
+
+#include <utility>
+
+#include "counters.h"
+#include "environment.h"
+#include "nccl/backoff.h"
+#include "nccl/failure.h"
+
+namespace emulator::nccl {
+
+void Communicator::meet_peers() {
+  Member& own = board_.member(rank_);
+  check_usage(!own.is_claimed.exchange(true), "two callers have one rank");
+  own.ranks = ranks_;
+  own.gpu = gpu_id();
+  own.host = std::hash<std::string>()(variable("NCCL_HOSTID"));
+  own.has_arrived = true;
+
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const Member& member = board_.member(rank);
+    block_host_until([&] { return member.has_arrived.load(); });
+    check_usage(member.ranks == ranks_, "the ranks disagree on how many they are");
+  }
+  board_.retire_id();
+
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const Member& one = board_.member(rank);
+    for (int earlier = 0; earlier < rank; ++earlier) {
+      const Member& other = board_.member(earlier);
+      check_usage(one.gpu != other.gpu || one.host != other.host, "Duplicate GPU detected");
+    }
+  }
+}
+
+void Communicator::block_host_until(const std::function<bool()>& holds) const {
+  if (holds()) return;
+  const BlockedThread blocked;
+  for (Backoff backoff; !holds(); backoff.wait()) {
+    if (is_aborted_) throw Failure{kInternalError, "the communicator was aborted"};
+  }
+}
+
+Communicator::Turn Communicator::take_turn() {
+  const std::scoped_lock lock(mutex_);
+  const auto end = std::make_shared<Milestone>();
+  const bool is_first = turns_++ == 0;
+  return {std::exchange(latest_end_, end), end, !is_first && has_fault(Fault::nccl_async_error)};
+}
+
+int Communicator::async_error() const {
+  if (has_completed_ && has_fault(Fault::nccl_async_error)) return kRemoteError;
+  return async_error_;
+}
+
+void Communicator::await_groups() {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Milestone> end = latest_end_;
+  lock.unlock();
+  end->await_on_host();
+}
+
+}  // namespace emulator::nccl

@@ -1,0 +1,58 @@
+// One rank of a communicator: how it meets the others, orders its groups, and ends.
+#pragma once
+
+#include <functional>
+
+#include "nccl/board.h"
+#include "queue.h"
+
+namespace emulator::nccl {
+
+class Communicator {
+ public:
+  Communicator(const meshccl::nccl::UniqueId& id, int ranks, int rank)
+      : board_(id, ranks), ranks_(ranks), rank_(rank) {}
+
+  int ranks() const { return ranks_; }
+  int rank() const { return rank_; }
+  const Board& board() const { return board_; }
+
+  void meet_peers();
+
+  // With no deadline. Fails if the communicator is aborted.
+  void block_host_until(const std::function<bool()>& holds) const;
+
+  // Groups run in the order in which they were enqueued, on whichever streams.
+  struct Turn {
+    std::shared_ptr<Milestone> start;
+    std::shared_ptr<Milestone> end;
+    bool stalls;
+  };
+
+  Turn take_turn();
+
+  int async_error() const;
+  void set_async_error(int result) { async_error_ = result; }
+  void note_completion() { has_completed_ = true; }
+
+  void close() { is_closed_ = true; }
+  void abort() { is_aborted_ = true; }
+  void await_groups();
+  bool is_closed() const { return is_closed_; }
+  bool is_aborted() const { return is_aborted_; }
+
+ private:
+  Board board_;
+  int ranks_;
+  int rank_;
+  std::atomic<int> async_error_ = 0;
+  std::atomic<bool> has_completed_ = false;
+  std::atomic<bool> is_closed_ = false;
+  std::atomic<bool> is_aborted_ = false;
+
+  std::mutex mutex_;
+  std::shared_ptr<Milestone> latest_end_ = Milestone::already_reached();
+  size_t turns_ = 0;
+};
+
+}  // namespace emulator::nccl

@@ -1,0 +1,27 @@
+// NCCL's errors. Within the double they are thrown; an entry point returns them.
+#pragma once
+
+namespace emulator::nccl {
+
+constexpr int kSuccess = 0;
+constexpr int kUnhandledCudaError = 1;
+constexpr int kSystemError = 2;
+constexpr int kInternalError = 3;
+constexpr int kInvalidArgument = 4;
+constexpr int kInvalidUsage = 5;
+constexpr int kRemoteError = 6;
+
+struct Failure {
+  int result;
+  const char* reason;  // static
+};
+
+inline void check_argument(bool holds, const char* otherwise) {
+  if (!holds) throw Failure{kInvalidArgument, otherwise};
+}
+
+inline void check_usage(bool holds, const char* otherwise) {
+  if (!holds) throw Failure{kInvalidUsage, otherwise};
+}
+
+}  // namespace emulator::nccl
