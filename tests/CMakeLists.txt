@@ -34,7 +34,7 @@ target_link_libraries(emulated_kernels PRIVATE emulated_kernel_flags)
 # its own symbols, since the real library may be in the process too.
 function(add_double name)
   add_library(${name} SHARED ${ARGN})
-  target_compile_options(${name} PRIVATE -O2 -Wall -Wextra -fwrapv)
+  target_compile_options(${name} PRIVATE -O$<IF:$<BOOL:${SANITIZER}>,1,2> -Wall -Wextra -fwrapv)
   target_link_options(${name} PRIVATE LINKER:-Bsymbolic)
   target_link_libraries(${name} PUBLIC emulator_headers)
 endfunction()

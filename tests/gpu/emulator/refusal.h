@@ -1,6 +1,8 @@
 // The driver's errors. Within the doubles they are thrown; an entry point returns them.
 #pragma once
 
+#include <exception>
+
 #include "cuda/driver.h"
 
 namespace emulator {
@@ -31,14 +33,17 @@ constexpr Result kCaptureImplicit = 906;
 constexpr Result kCapturedEvent = 907;
 constexpr Result kCaptureWrongThread = 908;
 
-struct Refusal {
+const char* describe(Result result);  // null if it is unknown
+
+struct Refusal : std::exception {
+  explicit Refusal(Result code) : result(code) {}
+  const char* what() const noexcept override { return describe(result); }
+
   Result result;
 };
 
 inline void require(bool holds, Result otherwise = kInvalidValue) {
-  if (!holds) throw Refusal{otherwise};
+  if (!holds) throw Refusal(otherwise);
 }
-
-const char* describe(Result result);  // null if it is unknown
 
 }  // namespace emulator

@@ -46,7 +46,7 @@ auto checked(Function function, Arguments... arguments) {
   try {
     return function(std::move(arguments)...);
   } catch (const Refusal& refusal) {
-    TORCH_CHECK(false, "CUDA error: ", describe(refusal.result), " (", refusal.result, ")");
+    TORCH_CHECK(false, "CUDA error: ", refusal.what(), " (", refusal.result, ")");
   }
 }
 

@@ -31,7 +31,7 @@ int value_of(int attribute) {
     case kSupportsMulticast:
       return shows_nvswitch_by("multicast") ? 1 : 0;
     default:
-      throw Refusal{kInvalidValue};
+      throw Refusal(kInvalidValue);
   }
 }
 

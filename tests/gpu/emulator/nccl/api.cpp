@@ -97,7 +97,7 @@ int answer_to(const char* name, Body body) {
   } catch (const Failure& failure) {
     return report(failure);
   } catch (const Refusal& refusal) {
-    return report({kUnhandledCudaError, describe(refusal.result)});
+    return report({kUnhandledCudaError, refusal.what()});
   }
 }
 
@@ -191,7 +191,7 @@ int ncclCommInitRankConfig(Comm* result, int ranks, UniqueId id, int rank, Confi
     check_usage(open_group.depth == 0, "initialising within a group is not emulated");
     require(has_context(), kInvalidContext);
     check_unsafe_call();
-    if (has_fault(Fault::nccl_init_fails)) throw Failure{kSystemError, "a fault was asked for"};
+    if (has_fault(Fault::nccl_init_fails)) throw Failure(kSystemError, "a fault was asked for");
     initialize(*result, ranks, id, rank);
   });
 }

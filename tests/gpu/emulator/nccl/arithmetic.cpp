@@ -60,7 +60,7 @@ auto with_format(DataType type, Action action) {
     case kBfloat16:
       return action(BrainHalf());
   }
-  throw Failure{kInvalidArgument, "invalid type"};
+  throw Failure(kInvalidArgument, "invalid type");
 }
 
 template <class Number>

@@ -32,7 +32,7 @@ Board::Board(const UniqueId& id, int ranks) : ranks_(ranks) {
   std::memcpy(static_cast<void*>(&file_), std::end(id.bytes) - sizeof file_, sizeof file_);
   const int descriptor = file_.open();
   if (descriptor < 0) {
-    throw Failure{kSystemError, "the unique id is invalid, used up, or its process has gone"};
+    throw Failure(kSystemError, "the unique id is invalid, used up, or its process has gone");
   }
   head_ = static_cast<Head*>(map_pages(bytes_for(ranks), MAP_SHARED, descriptor));
   close(descriptor);

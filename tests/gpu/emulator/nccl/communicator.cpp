@@ -37,7 +37,7 @@ void Communicator::block_host_until(const std::function<bool()>& holds) const {
   if (holds()) return;
   const BlockedThread blocked;
   for (Backoff backoff; !holds(); backoff.wait()) {
-    if (is_aborted_) throw Failure{kInternalError, "the communicator was aborted"};
+    if (is_aborted_) throw Failure(kInternalError, "the communicator was aborted");
   }
 }
 
