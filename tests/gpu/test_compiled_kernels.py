@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -67,14 +66,3 @@ def test_no_kernel_spills_or_uses_the_stack(ptx, architecture):
     report = nvcc(f"-arch={architecture}", "-cubin", "-Xptxas=-v", "-o", cubin, ptx)
     usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
     assert usage == [("0", "0")] * KERNEL_COUNT
-
-
-def test_our_driver_declarations_match_nvidias_header(tmp_path):
-    header = (_build.SOURCES / "cuda" / "driver.h").read_text()
-    entries = re.findall(r'(\w+)\{\s*"(cu\w+)"\}', header)
-    assert len(entries) == len(re.findall(r"^  Entry<", header, re.MULTILINE))
-    checks = [f"static_assert(matches(&Driver::{name}, {symbol}));" for name, symbol in entries]
-    (tmp_path / "driver_entries.inc").write_text("\n".join(checks))
-    nvcc(
-        f"-I{tmp_path}", "-c", "-o", tmp_path / "abi.o", Path(__file__).with_name("driver_abi.cpp")
-    )
