@@ -8,6 +8,7 @@
 namespace meshccl {
 
 void make_average(Call& call, int ranks) {
+  call.averages = true;
   call.reduction.divisor = ranks;
   // Partial sums travel in the tensor's dtype, where float16 would overflow. Scaling by a power
   // of two first prevents that, and rounds nothing but subnormals. Two ranks send no partial sum.
@@ -32,12 +33,25 @@ size_t vector_bytes(const Call& call, int ranks) {
   }
 }
 
+bool is_written(const Call& call, const BoundBlock& block) {
+  return block.output != nullptr && (block.output != block.input || reduces(call.collective));
+}
+
+bool is_uneven(const Call& call) {
+  const std::vector<Region>& parts =
+      call.input.parts.empty() ? call.output.parts : call.input.parts;
+  return std::ranges::adjacent_find(parts, std::not_equal_to{}, &Region::bytes) != parts.end();
+}
+
 std::string Signature::title() const {
-  if (number == 0) return "start-up";
-  return concat(device == Device::cuda ? "CUDA " : "", name_of(collective), " #", number);
+  const std::string_view prefix = device == Device::cuda ? "CUDA " : "";
+  if (sender >= 0) return concat(prefix, "send from rank ", sender, " to rank ", receiver);
+  if (number == 0) return concat(prefix, "start-up");
+  return concat(prefix, name_of(collective), " #", number);
 }
 
 std::string Signature::description() const {
+  if (sender >= 0) return concat("a send of ", bytes, " bytes");
   std::string details;
   if (collective != Collective::barrier) details = concat(bytes, " bytes of ", dtype_name);
   if (reduces(collective)) details += concat(", ", op_name);
@@ -61,6 +75,15 @@ Signature sign(const Call& call, Device device, int ranks, std::string_view algo
   }
   return {0,         device, call.collective, call.root, bytes, call.dtype_name, call.op_name,
           algorithm, digest};
+}
+
+Signature sign_transfer(size_t bytes, int sender, int receiver) {
+  return {.device = Device::cuda,
+          .collective = Collective::broadcast,
+          .bytes = bytes,
+          .digest = mix(0, bytes),
+          .sender = sender,
+          .receiver = receiver};
 }
 
 }  // namespace meshccl

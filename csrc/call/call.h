@@ -16,6 +16,7 @@ struct Call {
   Operand input{};   // empty on a rank that has none
   Operand output{};  // either the input's memory, block for block, or apart from it
   Reduction reduction{};
+  bool averages = false;
   bool premultiplies = false;
   bool is_floating = false;
 
@@ -32,6 +33,13 @@ void make_average(Call& call, int ranks);
 // The bytes of the whole vector, as nccl-tests counts them.
 size_t vector_bytes(const Call& call, int ranks);
 
+// Whether the call may change that block of its output. A block that is only passed on in place
+// keeps its value.
+bool is_written(const Call& call, const BoundBlock& block);
+
+// Whether some rank's part of the input or output is not as long as the others'.
+bool is_uneven(const Call& call);
+
 // All that ranks must agree on about a call.
 struct Signature {
   uint64_t number = 0;  // from 1, in the order of this group's calls on this device; 0 at start-up
@@ -44,17 +52,23 @@ struct Signature {
   std::string_view algorithm{};
   uint64_t digest = 0;  // of all but the number
 
+  // A CUDA send and its receive are a broadcast between these two ranks, and have no number.
+  int sender = -1;
+  int receiver = -1;
+
   std::string title() const;        // "all_reduce #41"
   std::string description() const;  // "all_reduce(4096 bytes of Float, SUM) by ring"
 };
 
 Signature sign(const Call& call, Device device, int ranks, std::string_view algorithm);
+Signature sign_transfer(size_t bytes, int sender, int receiver);
 
 // A call that was checked, and its plan.
 struct Job {
   Call call;
-  const Plan* plan = nullptr;
+  const Plan* plan = nullptr;  // null for NCCL's own collective
   Signature signature{};
+  Region workspace{};  // GPU memory that the caller must provide, if `bytes` is not 0
 };
 
 }  // namespace meshccl

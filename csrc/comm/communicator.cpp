@@ -1,13 +1,15 @@
 #include "comm/communicator.h"
 
+#include "base/polling.h"
+
 namespace meshccl {
 namespace {
 
 constexpr std::chrono::seconds kLeavingPatience{3};
-constexpr Milliseconds kLeavingPoll{1};
 
 Directory meet(Store& store, const GroupOptions& options) {
   check({Collective::barrier, options.ranks});
+  log_level = options.settings.log_level;
   Meeting meeting(store, options.rank, options.ranks, options.timeout, options.check_interrupt);
   return rendezvous(meeting, options.rank, options.settings, store.host());
 }
@@ -19,16 +21,16 @@ Communicator::Communicator(Store& store, const GroupOptions& options)
 
 Communicator::Communicator(Directory directory, const GroupOptions& options)
     : check_interrupt_(options.check_interrupt),
-      selector_(Device::cpu, typical_topology(Device::cpu, directory.host_of_rank), options.rank,
+      placing_(std::move(directory.placing)),
+      history_(options.rank),
+      selector_(Device::cpu, cpu_topology(placing_.host_for_messages), options.rank,
                 options.settings),
-      gpu_(options.rank, options.ranks, directory.is_one_host, options.settings),
-      switchboard_(
-          options.rank, std::move(directory.contacts), std::move(directory.listeners),
-          {.answer = [this, rank = options.rank](
-                         const Greeting& question) { return history_.compare(question, rank); },
-           .on_failure = [this] { gpu_.abort(); },
-           .check_interrupt = options.check_interrupt}),
-      cpu_(switchboard_, history_, selector_.topology(), directory.is_crowded) {
+      gpu_(switchboard_, history_, placing_, options.settings, options.gpu),
+      switchboard_(options.rank, std::move(directory.contacts), std::move(directory.listeners),
+                   {.answer = [this](const Greeting& greeting) { return answer(greeting); },
+                    .on_failure = [this] { gpu_.abort(); },
+                    .check_interrupt = options.check_interrupt}),
+      cpu_(switchboard_, history_, selector_.topology(), placing_.is_crowded) {
   // Rank 0 may host the store, so nobody goes on, and perhaps exits, until all are done with it.
   const Spec fewest_channels("recursive_doubling");
   cpu_.run_first(prepare({.timeout = options.timeout}, &fewest_channels));
@@ -36,13 +38,15 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
 
 Communicator::~Communicator() {
   const Clock::time_point deadline = Clock::now() + kLeavingPatience;
-  const auto is_busy = [&] {
-    return has_collectives_pending() || (mailbox_ && mailbox_->is_sending());
+  const auto has_calls_pending = [&] {
+    return has_collectives_pending() || gpu_.has_transfers_pending();
   };
-  while (is_busy() && !switchboard_.has_failed() && Clock::now() < deadline) {
-    std::this_thread::sleep_for(kLeavingPoll);
-  }
-  if (has_collectives_pending()) {
+  const auto can_leave = [&] {
+    const bool is_busy = has_calls_pending() || (mailbox_ && mailbox_->is_sending());
+    return !is_busy || switchboard_.has_failed() || Clock::now() > deadline;
+  };
+  poll_until(can_leave, [] {});
+  if (has_calls_pending()) {
     switchboard_.fail(concat("rank ", switchboard_.rank(), " left the group with a call pending"));
   }
   gpu_.close();
@@ -53,7 +57,7 @@ void Communicator::run(std::span<Job> jobs) {
   cpu_.run(jobs);
 }
 
-void Communicator::submit(std::vector<Job> jobs, CpuPath::OnDone on_done) {
+void Communicator::submit(std::vector<Job> jobs, CallQueue::OnDone on_done) {
   throw_if_failed();
   cpu_.submit(std::move(jobs), std::move(on_done));
 }
@@ -61,18 +65,30 @@ void Communicator::submit(std::vector<Job> jobs, CpuPath::OnDone on_done) {
 void Communicator::post(Transfer transfer) {
   throw_if_failed();
   std::call_once(mailbox_made_, [&] {
-    mailbox_ = std::make_unique<Mailbox>(switchboard_, cpu_.background_patience());
+    mailbox_ =
+        std::make_unique<Mailbox>(switchboard_, Patience::in_background(placing_.is_crowded));
   });
   mailbox_->post(std::move(transfer));
 }
 
-Job Communicator::prepare_on_gpu(Call call, const Spec* forced, int ordinal) {
-  return gpu_.prepare(std::move(call), forced, ordinal);
+GpuCircuit& Communicator::prepare_on_gpu(std::span<Job> jobs, const Spec* forced, GpuPlace place) {
+  throw_if_failed();
+  return gpu_.prepare(jobs, forced, place);
 }
 
-void Communicator::launch(std::span<Job> jobs, int ordinal, void* stream) {
+GpuCircuit& Communicator::prepare_transfer_on_gpu(Job& job, int peer, Direction direction,
+                                                  GpuPlace place) {
   throw_if_failed();
-  gpu_.launch(jobs, ordinal, static_cast<cuda::Stream>(stream), switchboard_, history_, selector_);
+  return gpu_.prepare_transfer(job, peer, direction, place);
+}
+
+void Communicator::await_gpu_thread() {
+  poll_until([&] { return !gpu_.has_submitted_collectives(); }, check_interrupt_);
+}
+
+std::optional<std::string> Communicator::answer(const Greeting& greeting) const {
+  if (greeting.purpose == Purpose::roll_call) return gpu_.answer_roll_call(greeting.call_number);
+  return history_.compare(greeting);
 }
 
 void Communicator::throw_if_failed() {
@@ -81,13 +97,12 @@ void Communicator::throw_if_failed() {
 }
 
 void Communicator::drain() {
-  while (has_collectives_pending() && !switchboard_.has_failed()) {
-    std::this_thread::sleep_for(kLeavingPoll);
-    check_interrupt_();
-  }
+  poll_until([&] { return !has_collectives_pending() || switchboard_.has_failed(); },
+             check_interrupt_);
 }
 
 void Communicator::abort() {
+  note_failure_reported();
   switchboard_.fail(concat("rank ", switchboard_.rank(), " aborted the group"));
 }
 

@@ -16,6 +16,7 @@ struct GroupOptions {
   int ranks = 1;
   Milliseconds timeout{};  // for start-up
   Settings settings{};
+  GpuOptions gpu{};
   std::function<void()> check_interrupt = [] {};  // throws an Interrupt to end a wait
 };
 
@@ -32,12 +33,19 @@ class Communicator {
   // CPU memory.
   Job prepare(Call call, const Spec* forced) { return selector_.prepare(std::move(call), forced); }
   void run(std::span<Job> jobs);
-  void submit(std::vector<Job> jobs, CpuPath::OnDone on_done);
+  void submit(std::vector<Job> jobs, CallQueue::OnDone on_done);
   void post(Transfer transfer);
 
-  // GPU memory.
-  Job prepare_on_gpu(Call call, const Spec* forced, int ordinal);
-  void launch(std::span<Job> jobs, int ordinal, void* stream);
+  // GPU memory. The jobs come with their calls alone, and run on the circuit that is returned.
+  GpuCircuit& prepare_on_gpu(std::span<Job> jobs, const Spec* forced, GpuPlace place);
+  GpuCircuit& prepare_transfer_on_gpu(Job& job, int peer, Direction direction, GpuPlace place);
+  std::optional<cuda::Path> gpu_path() const { return gpu_.path(); }
+
+  // Waits until no CUDA collective is left that is not on a stream yet.
+  void await_gpu_thread();
+
+  // The user has been told of the group's failure, so the watchdog need not.
+  void note_failure_reported() { gpu_.note_failure_reported(); }
 
   // Throws the group's first cause, which may be a kernel's that has just come to light.
   void throw_if_failed();
@@ -51,9 +59,11 @@ class Communicator {
 
  private:
   Communicator(Directory directory, const GroupOptions& options);
-  bool has_collectives_pending() { return !cpu_.is_idle() || !gpu_.is_idle(); }
+  bool has_collectives_pending() { return !cpu_.is_idle() || gpu_.has_collectives_pending(); }
+  std::optional<std::string> answer(const Greeting& greeting) const;
 
   std::function<void()> check_interrupt_;
+  Placing placing_;
 
   // The switchboard's thread uses the members before it, and those after it use the switchboard.
   History history_;

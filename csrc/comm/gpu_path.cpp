@@ -1,91 +1,230 @@
 #include "comm/gpu_path.h"
 
-#include "comm/failing.h"
-#include "host/executor.h"
+#include "cuda/nccl_collectives.h"
 
 namespace meshccl {
 namespace {
 
-// The ranks talk over channels that their CPU calls do not use, and need the store no longer.
-std::unique_ptr<cuda::Executor> set_up(int ordinal, Milliseconds timeout, Switchboard& switchboard,
-                                       Selector& cpu_selector) {
-  HostExecutor host(switchboard, Service::gpu_setup, cpu_selector.topology());
-  const auto all_gather = [&](const void* own, void* all, size_t bytes_each) {
-    const Call call{
-        .collective = Collective::all_gather,
-        .input = {{static_cast<std::byte*>(const_cast<void*>(own)), bytes_each}},
-        .output = {{static_cast<std::byte*>(all), bytes_each * switchboard.ranks()}},
-        .timeout = timeout,
-    };
-    host.run(cpu_selector.prepare(call, nullptr), Patience{});
+// The sender is the root.
+const Plan& transfer_plan(Direction direction) {
+  const auto plan_of = [](int rank) {
+    const Problem problem{Collective::broadcast, 2};
+    return make_plan(build_schedule(Spec("direct"), problem, rank), problem);
   };
-  return std::make_unique<cuda::Executor>(
-      ordinal, cuda::Members{switchboard.rank(), switchboard.ranks(), all_gather,
-                             switchboard.departure_check()});
+  static const auto* const plans = new std::array{plan_of(0), plan_of(1)};  // outlive every group
+  return (*plans)[direction == Direction::send ? 0 : 1];
+}
+
+void check_can_capture(std::string_view call, const GpuCircuit* circuit) {
+  const cuda::Engine* engine = circuit != nullptr ? circuit->engine() : nullptr;
+  require(engine == nullptr || !host_waits(engine->path()), call,
+          ": cannot be captured into a CUDA graph, because on the path '",
+          engine != nullptr ? name_of(engine->path()) : "",
+          "' the host waits for the other ranks; make the call outside the capture");
+  require(engine != nullptr && circuit->launches_at_once(), call,
+          ": the first CUDA call among these ranks sets them up, and so cannot be captured into a "
+          "graph; make a warm-up call, and wait for it, before the capture");
 }
 
 }  // namespace
 
-GpuPath::GpuPath(int rank, int ranks, bool is_one_host, const Settings& settings)
-    : is_one_host_(is_one_host),
-      selector_(Device::cuda, typical_topology(Device::cuda, std::vector<int>(ranks)), rank,
-                settings) {}
+GpuPath::GpuPath(Switchboard& switchboard, History& history, const Placing& placing,
+                 const Settings& settings, const GpuOptions& options)
+    : switchboard_(switchboard),
+      history_(history),
+      placing_(placing),
+      settings_(settings),
+      options_(options),
+      audit_(switchboard) {}
 
-Job GpuPath::prepare(Call call, const Spec* forced, int ordinal) {
-  require(is_one_host_ && selector_.topology().ranks() <= device::kMaxRanks,
-          "CUDA tensors need a group of at most ", device::kMaxRanks,
-          " ranks on one host; for this group use the backend \"cpu:meshccl,cuda:nccl\"");
-  require(cuda::has_kernel_file(),
-          "meshccl's CUDA kernels are not built, because nvcc was not found; put it on PATH or "
-          "run `pip install 'cuda-toolkit[nvcc]'`, and start the job again");
-  const int in_use = ordinal_;
-  require(in_use < 0 || in_use == ordinal, name_of(call.collective), ": the tensor is on GPU ",
-          ordinal, ", but this rank uses the group with GPU ", in_use,
-          "; move the tensor, or make another group");
-  return selector_.prepare(std::move(call), forced);
+GpuCircuit& GpuPath::prepare(std::span<Job> jobs, const Spec* forced, GpuPlace place) {
+  const Collective collective = jobs[0].call.collective;
+  const bool is_captured = place.is_captured();
+  const std::scoped_lock lock(preparing_);
+  check_ordinal(name_of(collective), place.ordinal);
+  if (is_captured) check_can_capture(name_of(collective), find(std::nullopt));
+  // A spec that does not fit must raise before set-up sends anything.
+  if (!selector_ && forced != nullptr && implements(*forced, collective)) {
+    fit(*forced, collective, switchboard_.ranks());
+  }
+
+  GpuCircuit& circuit = open(std::nullopt, place.ordinal);
+  cuda::Engine& engine = circuit.set_up(jobs[0]);
+  if (!selector_)
+    selector_.emplace(Device::cuda, topology_for(engine), switchboard_.rank(), settings_);
+  choose(jobs, forced, engine);
+
+  if (jobs[0].plan == nullptr && !engine.nccl().is_connected()) {
+    require(
+        !is_captured, name_of(collective),
+        ": this call is the first to need NCCL, which cannot be "
+        "started in a graph's capture; make a warm-up call of the same size before the capture");
+    // So that a rank whose call needs no NCCL is found out, not waited for.
+    Signature upcoming = jobs[0].signature;
+    upcoming.number = history_.next_number(Device::cuda);
+    audit_.note(upcoming);
+    const Job start{.call = {.timeout = jobs[0].call.timeout},
+                    .signature = {.device = Device::cuda}};
+    or_fail_group(switchboard_, upcoming, [&] { engine.connect_nccl(start); });
+    choose(jobs, forced, engine);
+  }
+  if (is_captured) audit_.stop();
+  return circuit;
 }
 
-void GpuPath::launch(std::span<Job> jobs, int ordinal, cuda::Stream stream,
-                     Switchboard& switchboard, History& history, Selector& cpu_selector) {
-  const std::scoped_lock lock(launching_);
-  require(executor_ || cuda::capture_id(ordinal, stream) == 0,
-          "a group's first CUDA call sets it up, and so cannot be captured into a graph; make a "
-          "warm-up call before the capture");
-  history.admit(jobs);
+// Coalesced calls get one algorithm, so that they can share a launch.
+void GpuPath::choose(std::span<Job> jobs, const Spec* forced, const cuda::Engine& engine) {
+  Selector::Terms terms{.bytes = 0, .nccl_refusal = engine.nccl_obstacle()};
   for (const Job& job : jobs) {
-    or_fail_group(switchboard, job.signature, [&] {
-      if (!executor_) {
-        auto executor = set_up(ordinal, job.call.timeout, switchboard, cpu_selector);
-        const std::scoped_lock replacing(replacing_);
-        executor_ = std::move(executor);
-        ordinal_ = ordinal;
-      }
-      switchboard.throw_if_failed();
-      executor_->launch(job, stream);
-    });
+    terms.bytes += vector_bytes(job.call, switchboard_.ranks());
+    if (terms.nccl_refusal.empty()) terms.nccl_refusal = cuda::nccl_refusal(job.call);
+  }
+  for (Job& job : jobs) {
+    job = selector_->prepare(std::move(job.call), forced, terms);
+    if (job.plan == nullptr) job.workspace.bytes = cuda::nccl_workspace_bytes(job.call);
   }
 }
 
-bool GpuPath::is_idle() {
-  const std::scoped_lock lock(launching_);
-  return !executor_ || executor_->is_idle();
+Topology GpuPath::topology_for(const cuda::Engine& engine) const {
+  if (engine.path() == cuda::Path::staged) return cpu_topology(placing_.host_for_messages);
+  // On NCCL's path every round costs a group of its calls, even within a host.
+  const bool is_apart = engine.path() == cuda::Path::nccl && placing_.is_one_host();
+  return gpu_topology(engine.fabric(),
+                      is_apart ? sequence(0, switchboard_.ranks()) : placing_.host_of_rank);
+}
+
+GpuCircuit& GpuPath::prepare_transfer(Job& job, int peer, Direction direction, GpuPlace place) {
+  const bool sends = direction == Direction::send;
+  const std::string_view call = sends ? "send" : "recv";
+  const CircuitKey key = std::pair{peer, direction};
+  check_ordinal(call, place.ordinal);
+  if (place.is_captured()) check_can_capture(call, find(key));
+
+  const int rank = switchboard_.rank();
+  job.call.collective = Collective::broadcast;
+  job.plan = &transfer_plan(direction);
+  job.signature = sign_transfer(job.call.output.bytes(), sends ? rank : peer, sends ? peer : rank);
+  return open(key, place.ordinal);
+}
+
+void GpuPath::check_ordinal(std::string_view call, int ordinal) const {
+  const int in_use = gpu_ != nullptr ? gpu_.load()->ordinal() : ordinal;
+  require(in_use == ordinal, call, ": the tensor is on GPU ", ordinal,
+          ", but this rank uses the group with GPU ", in_use,
+          "; move the tensor, or make another group");
+}
+
+GpuCircuit* GpuPath::find(const CircuitKey& key) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = circuits_.find(key);
+  return found != circuits_.end() ? found->second.get() : nullptr;
+}
+
+GpuCircuit& GpuPath::open(const CircuitKey& key, int ordinal) {
+  if (GpuCircuit* known = find(key)) return *known;
+  std::unique_ptr<GpuCircuit> circuit;
+  or_fail_group(switchboard_, {.device = Device::cuda}, [&] {
+    gpu_ = &cuda::Gpu::get(ordinal);
+    circuit = std::make_unique<GpuCircuit>(switchboard_, *gpu_, placing_, options_for(key));
+  });
+  const std::scoped_lock lock(mutex_);
+  if (!watch_) {
+    watch_ = std::make_unique<GpuWatch>(
+        switchboard_, audit_, [this] { return circuits_set_up(); }, settings_.has_watchdog,
+        is_failure_reported_);
+  }
+  return *circuits_.try_emplace(key, std::move(circuit)).first->second;
+}
+
+GpuCircuit::Options GpuPath::options_for(const CircuitKey& key) {
+  const int rank = switchboard_.rank();
+  GpuCircuit::Options options{
+      .party = Party::of_all(Service::gpu_collectives, rank, switchboard_.ranks()),
+      .engine = {settings_.cuda_path, options_.max_blocks, key.has_value(), switchboard_.ranks()},
+      .is_high_priority = options_.is_high_priority};
+  if (!key) {
+    options.admit = [this](std::span<Job> jobs) {
+      history_.admit(jobs);
+      for (const Job& job : jobs) audit_.note(job.signature);
+    };
+    return options;
+  }
+  const auto [peer, direction] = *key;
+  const bool sends = direction == Direction::send;
+  options.party = {
+      Service::gpu_transfers, {sends ? rank : peer, sends ? peer : rank}, sends ? 0 : 1};
+  if (peer == rank) options.engine.forced_path = cuda::Path::staged;  // which takes no GPU memory
+  return options;
+}
+
+std::vector<GpuCircuit*> GpuPath::circuits() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<GpuCircuit*> all;
+  for (const auto& [key, circuit] : circuits_) all.push_back(circuit.get());
+  return all;
+}
+
+std::vector<GpuCircuit*> GpuPath::circuits_set_up() const {
+  std::vector<GpuCircuit*> all = circuits();
+  std::erase_if(all, [](const GpuCircuit* circuit) { return circuit->engine() == nullptr; });
+  return all;
+}
+
+bool GpuPath::has_submitted_collectives() const {
+  const GpuCircuit* circuit = find(std::nullopt);
+  return circuit != nullptr && circuit->has_submitted();
+}
+
+bool GpuPath::has_collectives_pending() const {
+  GpuCircuit* circuit = find(std::nullopt);
+  return circuit != nullptr && !circuit->is_idle();
+}
+
+bool GpuPath::has_transfers_pending() const {
+  return std::ranges::any_of(circuits(), [](GpuCircuit* circuit) {
+    return circuit->is_transfer() && !circuit->is_idle();
+  });
 }
 
 void GpuPath::close() {
-  std::unique_ptr<cuda::Executor> executor;  // destroyed after the locks are released
-  const std::scoped_lock locks(launching_, replacing_);
-  executor.swap(executor_);
+  if (gpu_ == nullptr) return;
+  for (GpuCircuit* circuit : circuits()) circuit->close();
+  // A graph may be replaying one of our kernels. The watch stays, to end it if need be.
+  cuda::attempt_in(gpu_.load()->context(), [] { cuda::driver().synchronize_context.attempt(); });
+  watch_.reset();
+
+  decltype(circuits_) closed;  // destroyed after the lock is released
+  const std::scoped_lock lock(mutex_);
+  closed.swap(circuits_);
 }
 
-std::optional<std::string> GpuPath::fault() {
-  if (ordinal_ < 0) return std::nullopt;  // spares CPU calls the lock
-  const std::scoped_lock lock(replacing_);
-  return executor_ ? executor_->fault() : std::nullopt;
+std::optional<cuda::Path> GpuPath::path() const {
+  const GpuCircuit* circuit = find(std::nullopt);
+  if (circuit == nullptr || circuit->engine() == nullptr) return std::nullopt;
+  return circuit->engine()->path();
+}
+
+std::optional<std::string> GpuPath::fault() const {
+  if (gpu_ == nullptr) return std::nullopt;  // spares CPU calls the lock
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [key, circuit] : circuits_) {
+    if (auto cause = circuit->fault()) return cause;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> GpuPath::answer_roll_call(uint64_t call_number) const {
+  if (!audit_.lacks(call_number)) return std::nullopt;
+  return concat("CUDA call #", call_number, " timed out waiting for rank ", audit_.neighbour(),
+                ", which has not made it; check that it is alive and makes the same calls, or "
+                "raise the timeout");
 }
 
 void GpuPath::abort() {
-  const std::scoped_lock lock(replacing_);
-  if (executor_) executor_->abort();
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [key, circuit] : circuits_) {
+    if (cuda::Engine* engine = circuit->engine()) engine->status().abort();
+  }
 }
 
 }  // namespace meshccl

@@ -1,45 +1,84 @@
-// Launches a group's CUDA calls, and sets the GPU up when it sees the first.
-// They are ordered apart from its CPU calls, as with one Gloo and one NCCL backend.
+// A group's CUDA calls: it chooses how each runs, and keeps the circuits that run them. Nothing
+// touches the GPU before the first. They are ordered apart from the group's CPU calls, as with one
+// Gloo and one NCCL backend.
 #pragma once
 
+#include "comm/gpu_watch.h"
 #include "comm/history.h"
-#include "comm/selector.h"
-#include "cuda/executor.h"
-#include "host/switchboard.h"
 
 namespace meshccl {
 
+struct GpuOptions {
+  bool is_high_priority = true;
+  int max_blocks = 0;  // 0 is no cap
+};
+
+// Where a call was made.
+struct GpuPlace {
+  int ordinal;
+  cuda::Stream stream;
+
+  bool is_captured() const { return cuda::capture_id(ordinal, stream) != 0; }
+};
+
 class GpuPath {
  public:
-  GpuPath(int rank, int ranks, bool is_one_host, const Settings& settings);
+  // The switchboard need not have been made yet.
+  GpuPath(Switchboard& switchboard, History& history, const Placing& placing,
+          const Settings& settings, const GpuOptions& options);
   GpuPath(const GpuPath&) = delete;
   GpuPath& operator=(const GpuPath&) = delete;
-  ~GpuPath() { cuda::free_abandoned_arenas(); }
+  ~GpuPath() { cuda::DeviceMemory::collect(); }
 
-  // Throws a UsageError if the group cannot serve tensors on that GPU.
-  Job prepare(Call call, const Spec* forced, int ordinal);
+  // These complete jobs of which only the call is given, and throw a UsageError if they cannot
+  // run there. The first collective, and the first for NCCL, wait for the other ranks.
+  GpuCircuit& prepare(std::span<Job> jobs, const Spec* forced, GpuPlace place);
+  GpuCircuit& prepare_transfer(Job& job, int peer, Direction direction, GpuPlace place);
 
-  void launch(std::span<Job> jobs, int ordinal, cuda::Stream stream, Switchboard& switchboard,
-              History& history, Selector& cpu_selector);
-
-  bool is_idle();
+  // Those that the progress thread has, or else all.
+  bool has_submitted_collectives() const;
+  bool has_collectives_pending() const;
+  bool has_transfers_pending() const;
 
   // Before the switchboard goes, since peers take its absence to mean that their memory is
-  // unmapped.
+  // unmapped. All must be idle, or the group have failed.
   void close();
 
   // From any thread.
-  std::optional<std::string> fault();
+  std::optional<cuda::Path> path() const;
+  std::optional<std::string> fault() const;
+  std::optional<std::string> answer_roll_call(uint64_t call_number) const;
   void abort();
+  void note_failure_reported() { is_failure_reported_ = true; }
 
  private:
-  bool is_one_host_;
-  Selector selector_;
+  // Null for the collectives.
+  using CircuitKey = std::optional<std::pair<int, Direction>>;
 
-  std::mutex launching_;  // held through set-up, which waits for peers
-  std::mutex replacing_;  // never held for long; both are needed to change executor_
-  std::unique_ptr<cuda::Executor> executor_;
-  std::atomic<int> ordinal_ = -1;
+  GpuCircuit* find(const CircuitKey& key) const;
+  GpuCircuit& open(const CircuitKey& key, int ordinal);
+  GpuCircuit::Options options_for(const CircuitKey& key);
+  std::vector<GpuCircuit*> circuits() const;
+  std::vector<GpuCircuit*> circuits_set_up() const;
+  void check_ordinal(std::string_view call, int ordinal) const;
+  void choose(std::span<Job> jobs, const Spec* forced, const cuda::Engine& engine);
+  Topology topology_for(const cuda::Engine& engine) const;
+
+  Switchboard& switchboard_;
+  History& history_;
+  const Placing& placing_;
+  Settings settings_;
+  GpuOptions options_;
+  Audit audit_;
+
+  std::mutex preparing_;  // held while waiting for peers
+  std::optional<Selector> selector_;
+
+  mutable std::mutex mutex_;  // never held for long
+  std::map<CircuitKey, std::unique_ptr<GpuCircuit>> circuits_;
+  std::atomic<cuda::Gpu*> gpu_ = nullptr;
+  std::atomic<bool> is_failure_reported_ = false;
+  std::unique_ptr<GpuWatch> watch_;
 };
 
 }  // namespace meshccl

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/log.h"
 
 namespace meshccl {
 
@@ -12,6 +12,9 @@ void History::admit(std::span<Job> jobs) {
     job.signature.number = ++calls_by_device_[static_cast<size_t>(job.signature.device)];
     if (records_.size() < kLength) records_.emplace_back();
     records_[total_++ % kLength] = job.signature;
+    if (logs(LogLevel::trace))
+      log(LogLevel::trace, "rank ", rank_, ": ", job.signature.title(), ": ",
+          job.signature.description());
   }
 }
 
@@ -28,15 +31,21 @@ uint64_t History::total() const {
   return total_;
 }
 
-std::optional<std::string> History::compare(const Greeting& question, int own_rank) const {
+uint64_t History::next_number(Device device) const {
+  const std::scoped_lock lock(mutex_);
+  return calls_by_device_[static_cast<size_t>(device)] + 1;
+}
+
+std::optional<std::string> History::compare(const Greeting& question) const {
   const std::scoped_lock lock(mutex_);
   const auto own = std::ranges::find_if(records_, [&](const Signature& call) {
-    return call.device == Device::cpu && call.number == question.call_number;
+    return call.device == question.call_device && call.number == question.call_number;
   });
   if (own == records_.end() || own->digest == question.call_digest) return std::nullopt;
   const std::string description = own->description();
-  return concat("ranks disagree about call #", own->number, ": rank ", question.rank, " made ",
-                question.text(), " and rank ", own_rank, " made ", description,
+  return concat("ranks disagree about ", own->device == Device::cuda ? "CUDA " : "", "call #",
+                own->number, ": rank ", question.rank, " made ", question.text(), " and rank ",
+                rank_, " made ", description,
                 description == question.text() ? " with other sizes for its parts" : "",
                 "; every rank must make the same calls in the same order");
 }

@@ -3,10 +3,10 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include "base/numbers.h"
 #include "host/socket.h"
+#include "topo/machine.h"
 
 namespace meshccl {
 namespace {
@@ -23,13 +23,6 @@ struct Card {
   uint64_t machine = 0;
   cpu_set_t cores{};
 };
-
-// The same in every container and network namespace of a machine, which share its cores.
-uint64_t machine_id() {
-  std::string boot_id;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
-  return mix(0, boot_id);
-}
 
 void check_settings_agree(const std::vector<Card>& cards) {
   for (int rank = 1; rank < count_of(cards); ++rank) {
@@ -102,27 +95,29 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
 
   const std::vector<Card> cards = meeting.exchange(own);
   check_settings_agree(cards);
-  directory.is_crowded = is_crowded(cards, rank, settings);
 
-  std::vector<int>& hosts = directory.host_of_rank;
-  hosts = meeting.exchange(lowest_rank_on_host(cards, rank));
-  directory.is_one_host = std::ranges::max(hosts) == 0;
-  require(directory.is_one_host || settings.transport != Transport::shm,
-          "MESHCCL_TRANSPORT is shm, but rank ", std::ranges::max(hosts),
+  Placing& placing = directory.placing;
+  placing.is_crowded = is_crowded(cards, rank, settings);
+  placing.host_of_rank = meeting.exchange(lowest_rank_on_host(cards, rank));
+  require(placing.is_one_host() || settings.transport != Transport::shm,
+          "MESHCCL_TRANSPORT is shm, but rank ", std::ranges::max(placing.host_of_rank),
           " is on another host than rank 0; use auto");
-  if (settings.transport == Transport::tcp) hosts = sequence(0, count_of(cards));
+  std::vector<int>& hosts = placing.host_for_messages;
+  hosts =
+      settings.transport == Transport::tcp ? sequence(0, count_of(cards)) : placing.host_of_rank;
 
   // A group that needs no TCP opens no port.
   std::vector<SocketAddress> ports;
   if (std::ranges::max(hosts) > 0) {
     directory.listeners.push_back(
-        listen_at(tcp_address(cards, rank, settings, directory.is_one_host)));
+        listen_at(tcp_address(cards, rank, settings, placing.is_one_host())));
     ports = meeting.exchange(address_of_socket(directory.listeners.back().get()));
   }
   for (int peer = 0; peer < count_of(cards); ++peer) {
     const bool is_near = hosts[peer] == hosts[rank];
+    const Card& card = cards[peer];
     directory.contacts.push_back(
-        {cards[peer].token, is_near ? cards[peer].unix_socket : ports[peer]});
+        {card.token, is_near ? card.unix_socket : ports[peer], card.unix_socket});
   }
   return directory;
 }

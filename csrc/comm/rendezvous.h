@@ -7,12 +7,19 @@
 
 namespace meshccl {
 
+// A host is named by its lowest rank.
+struct Placing {
+  std::vector<int> host_of_rank;
+  std::vector<int> host_for_messages;  // under forced TCP, a host a rank
+  bool is_crowded = false;             // ranks outnumber this machine's cores
+
+  bool is_one_host() const { return std::ranges::max(host_of_rank) == 0; }
+};
+
 struct Directory {
   std::vector<Contact> contacts;
   std::vector<Descriptor> listeners;
-  std::vector<int> host_of_rank;  // as CPU messages see it: under forced TCP, a host a rank
-  bool is_one_host = true;        // in truth
-  bool is_crowded = false;        // ranks outnumber this machine's cores
+  Placing placing;
 };
 
 // Collective.

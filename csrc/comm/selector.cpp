@@ -9,6 +9,7 @@ Selector::Selector(Device device, Topology topology, int rank, const Settings& s
   for (size_t collective = 0; collective < menus_.size(); ++collective) {
     Menu& menu = menus_[collective];
     for (const Spec& spec : settings.algorithms[collective]) {
+      if (!runs_on(spec, device)) continue;
       try {
         menu.from_environment =
             menu.add(fit(spec, static_cast<Collective>(collective), topology_.ranks()));
@@ -21,40 +22,56 @@ Selector::Selector(Device device, Topology topology, int rank, const Settings& s
 }
 
 Job Selector::prepare(Call call, const Spec* forced) {
+  const size_t bytes = vector_bytes(call, topology_.ranks());
+  return prepare(std::move(call), forced, {bytes, {}});
+}
+
+Job Selector::prepare(Call call, const Spec* forced, const Terms& terms) {
   const Problem problem{call.collective, topology_.ranks(), call.root};
   check(problem);
 
   const std::scoped_lock lock(mutex_);
-  auto& [spec, plans] = choose(call, forced);
+  auto& [spec, plans] = choose(call.collective, forced, terms);
+  const Signature signature = sign(call, device_, problem.ranks, spec.text());
+  if (!has_schedule(spec)) return {std::move(call), nullptr, signature};
+
   const std::pair key{call.root, call.premultiplies};
   auto plan = plans.find(key);
   if (plan == plans.end()) {
     const Schedule schedule = build_schedule(spec, problem, rank_);
     plan = plans.emplace(key, make_plan(schedule, problem, call.premultiplies)).first;
   }
-  const Signature signature = sign(call, device_, problem.ranks, spec.text());
   return {std::move(call), &plan->second, signature};
 }
 
-Selector::Algorithm& Selector::choose(const Call& call, const Spec* forced) {
-  const int ranks = topology_.ranks();
-  Menu& menu = menus_[static_cast<size_t>(call.collective)];
+Selector::Algorithm& Selector::choose(Collective collective, const Spec* forced,
+                                      const Terms& terms) {
+  const auto can_serve = [&](const Algorithm& algorithm) {
+    return terms.nccl_refusal.empty() || has_schedule(algorithm.spec);
+  };
+  Menu& menu = menus_[static_cast<size_t>(collective)];
   if (forced != nullptr) {
     auto known = menu.forced.find(forced->text());
     if (known == menu.forced.end()) {
-      const bool applies = implements(*forced, call.collective);
-      Algorithm* algorithm = applies ? menu.add(fit(*forced, call.collective, ranks)) : nullptr;
+      const bool applies = implements(*forced, collective) && runs_on(*forced, device_);
+      Algorithm* algorithm =
+          applies ? menu.add(fit(*forced, collective, topology_.ranks())) : nullptr;
       known = menu.forced.emplace(forced->text(), algorithm).first;
     }
-    if (known->second != nullptr) return *known->second;
+    if (Algorithm* algorithm = known->second) {
+      require(can_serve(*algorithm), name_of(collective), ": cannot use the algorithm ",
+              forced->text(), ": ", terms.nccl_refusal, "; choose another");
+      return *algorithm;
+    }
   }
-  if (menu.from_environment != nullptr) return *menu.from_environment;
+  if (menu.from_environment != nullptr && can_serve(*menu.from_environment))
+    return *menu.from_environment;
 
   if (!menu.prices) {
-    menu.prices = std::make_unique<PriceList>(call.collective, topology_);
+    menu.prices = std::make_unique<PriceList>(collective, topology_);
     for (const Spec& spec : menu.prices->specs()) menu.priced.push_back(menu.add(spec));
   }
-  return *menu.priced[menu.prices->cheapest(vector_bytes(call, ranks))];
+  return *menu.priced[menu.prices->cheapest(terms.bytes, terms.nccl_refusal.empty())];
 }
 
 }  // namespace meshccl

@@ -19,8 +19,14 @@ class Selector {
 
   const Topology& topology() const { return topology_; }
 
+  struct Terms {
+    size_t bytes;                   // to choose for
+    std::string_view nccl_refusal;  // why NCCL's own collective cannot serve; empty if it can
+  };
+
   // Sends nothing. Throws a UsageError for a bad root, or if `forced` implements the collective
-  // but does not fit the group. A repeated call allocates nothing.
+  // but does not fit the group or the terms. A repeated call allocates nothing.
+  Job prepare(Call call, const Spec* forced, const Terms& terms);
   Job prepare(Call call, const Spec* forced);
 
  private:
@@ -41,7 +47,7 @@ class Selector {
     }
   };
 
-  Algorithm& choose(const Call& call, const Spec* forced);
+  Algorithm& choose(Collective collective, const Spec* forced, const Terms& terms);
 
   Device device_;
   Topology topology_;

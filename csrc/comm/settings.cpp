@@ -11,10 +11,29 @@ namespace meshccl {
 namespace {
 
 constexpr std::array<std::string_view, 3> kTransportNames{"auto", "shm", "tcp"};
+constexpr std::array<std::string_view, 3> kLogLevelNames{"warn", "info", "trace"};
+constexpr std::array<std::string_view, 2> kSwitchNames{"0", "1"};
 
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
   return trim(value != nullptr ? value : "");
+}
+
+// The position of a variable's value among `names`; none if it is unset, or is `automatic`.
+std::optional<size_t> choice(const char* name, std::span<const std::string_view> names,
+                             std::string_view automatic = {}) {
+  const std::string_view value = variable(name);
+  if (value.empty() || value == automatic) return std::nullopt;
+  const auto found = std::ranges::find(names, value);
+  require(found != names.end(), name, " is '", value, "'; choose one of ", automatic,
+          automatic.empty() ? "" : ", ", join(names, ", "));
+  return found - names.begin();
+}
+
+// torch's own switch ends the process at 1 and 3.
+bool torch_has_watchdog() {
+  const std::string_view mode = variable("TORCH_NCCL_ASYNC_ERROR_HANDLING");
+  return mode != "0" && mode != "2";
 }
 
 // `SPEC`, or `collective:SPEC`, which comes before any without a collective.
@@ -50,11 +69,13 @@ Settings Settings::from_environment() {
     throw UsageError(concat("MESHCCL_ALGO: ", error.what()));
   }
 
-  if (const std::string_view name = variable("MESHCCL_TRANSPORT"); !name.empty()) {
-    const auto* found = std::ranges::find(kTransportNames, name);
-    require(found != kTransportNames.end(), "MESHCCL_TRANSPORT is '", name, "'; choose one of ",
-            join(kTransportNames, ", "));
-    settings.transport = static_cast<Transport>(found - kTransportNames.begin());
+  settings.transport =
+      static_cast<Transport>(choice("MESHCCL_TRANSPORT", kTransportNames).value_or(0));
+  settings.log_level = static_cast<LogLevel>(choice("MESHCCL_DEBUG", kLogLevelNames).value_or(0));
+  settings.has_watchdog =
+      choice("MESHCCL_WATCHDOG", kSwitchNames).value_or(torch_has_watchdog() ? 1 : 0) == 1;
+  if (const auto path = choice("MESHCCL_CUDA_PATH", cuda::kPathNames, "auto")) {
+    settings.cuda_path = static_cast<cuda::Path>(*path);
   }
 
   for (const char* name : {"MESHCCL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"}) {
@@ -76,7 +97,8 @@ std::string Settings::shared_part() const {
     }
   }
   return concat("MESHCCL_TRANSPORT=", kTransportNames[static_cast<size_t>(transport)],
-                " MESHCCL_ALGO='", join(entries, ";"), "'");
+                " MESHCCL_CUDA_PATH=", cuda_path ? name_of(*cuda_path) : "auto", " MESHCCL_ALGO='",
+                join(entries, ";"), "'");
 }
 
 }  // namespace meshccl

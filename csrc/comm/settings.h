@@ -3,6 +3,8 @@
 
 #include <array>
 
+#include "base/log.h"
+#include "cuda/path.h"
 #include "schedule/catalogue.h"
 
 namespace meshccl {
@@ -19,6 +21,9 @@ struct Settings {
   // For each collective, the specs to use wherever they fit, the first one first.
   std::array<std::vector<Spec>, kCollectiveNames.size()> algorithms;
   Transport transport = Transport::automatic;
+  std::optional<cuda::Path> cuda_path;
+  bool has_watchdog = true;
+  LogLevel log_level = LogLevel::warn;
   std::string interfaces;
   std::string interfaces_variable;  // the one that `interfaces` came from
   int local_ranks = 0;              // of the whole job, if the launcher says

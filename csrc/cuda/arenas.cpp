@@ -1,139 +1,130 @@
 #include "cuda/arenas.h"
 
-#include <algorithm>
-#include <atomic>
-#include <list>
-#include <mutex>
-
 #include "base/error.h"
 #include "base/numbers.h"
-#include "schedule/plan.h"
+#include "cuda/fold_queue.h"
 
 namespace meshccl::cuda {
 namespace {
 
-template <class Value>
-std::vector<Value> gathered(const Members& members, const Value& own) {
-  std::vector<Value> all(members.ranks);
-  members.all_gather(&own, all.data(), sizeof own);
-  return all;
-}
-
-// A group takes at most a quarter of the multiprocessors, or two groups could starve each other
-// into a deadlock. Slots shrink as ranks are added, which keeps the arena under 64 MiB.
-device::Geometry geometry_for(int ranks, int multiprocessors) {
-  const int tracks = std::clamp(multiprocessors / 4, 1, device::kMaxTracks);
-  const size_t message = std::min(128 * kKiB, round_down(512 * kKiB / ranks, 4 * kKiB));
-  return {.ranks = static_cast<u32>(ranks),
-          .tracks = static_cast<u32>(tracks),
-          .bulk_message_bytes = static_cast<u32>(message),
-          .scratch_bytes = static_cast<u32>(kScratchPerWidth * message)};
-}
-
-template <class Value>
-Value* as_pointer(Address address) {
-  return reinterpret_cast<Value*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
-struct RetiredArena {
-  Context context;
-  Address address;
-  std::function<bool()> have_peers_left;
-};
-
-struct Retired {
-  std::mutex mutex;
-  std::list<RetiredArena> arenas;
-};
-
-Retired& retired() {
-  static auto* const all = new Retired;  // outlives every group
-  return *all;
-}
+// A write has left once its kernel has ended, but may still be on its way.
+constexpr Milliseconds kWritePatience{100};
 
 }  // namespace
 
-void free_abandoned_arenas() {
-  const std::scoped_lock lock(retired().mutex);
-  retired().arenas.remove_if([](const RetiredArena& arena) {
-    if (!arena.have_peers_left()) return false;
-    attempt_in(arena.context, [&] { driver().free.attempt(arena.address); });
-    return true;
+Arenas::Arenas(const Site& site, size_t arena_bytes, size_t desk_bytes, Stream stream)
+    : site_(site),
+      arena_bytes_(arena_bytes),
+      stream_(stream),
+      marker_(site.gpu.context()),
+      memory_(site.gpu.context(), arena_bytes + desk_bytes, site.members.departure_check()),
+      arenas_(site.members.ranks(), memory_.data()) {
+  zero(arena_bytes + desk_bytes);
+}
+
+Arenas::~Arenas() {
+  attempt_in(site_.gpu.context(), [&] {
+    for (const Address address : opened_) driver().close_memory.attempt(address);
   });
 }
 
-Arenas::Arenas(const Gpu& gpu, const Members& members)
-    : gpu_(gpu),
-      rank_(members.rank),
-      have_peers_left_(members.have_peers_left),
-      arenas_(members.ranks) {
-  try {
-    connect(members);
-  } catch (...) {
-    release();
-    throw;
-  }
+std::string Arenas::connect_on_gpus(const Job& occasion) {
+  if (site_.members.ranks() == 1) return "";
+  std::string obstacle = site_.members.first_obstacle(open_peers(occasion), occasion);
+  if (!obstacle.empty()) return obstacle;
+  return site_.members.first_obstacle(try_writes(occasion), occasion);
 }
 
-void Arenas::connect(const Members& members) {
-  const ContextScope scope(gpu_.context());
-  const int fewest = std::ranges::min(gathered(members, gpu_.multiprocessors()));
-  geometry_ = geometry_for(members.ranks, fewest);
+std::string Arenas::open_peers(const Job& occasion) {
+  struct Export {
+    IpcHandle handle;
+    Address address;
+  };
+  Members& members = site_.members;
+  const int rank = members.rank();
+  Export own{.handle = {}, .address = address_of(memory_.data())};
+  const Result exported = driver().export_memory.attempt(&own.handle, own.address);
+  const std::vector<Export> exports = members.all_gather(own, occasion);
 
-  void* status = nullptr;
-  driver().allocate_host(&status, sizeof(device::Status), kHostAllocDeviceMap);
-  status_ = new (status) device::Status{};
-  driver().device_address(&status_on_device_, status, 0);
-
-  // Zeroed before any peer knows of it.
-  driver().allocate(&arenas_[rank_], geometry_.arena_bytes());
-  gpu_.zero_now(arenas_[rank_], geometry_.arena_bytes());
-  if (members.ranks == 1) return;
-
-  IpcHandle own{};
-  driver().export_memory(&own, arenas_[rank_]);
-  const std::vector<IpcHandle> handles = gathered(members, own);
-  for (int peer = 0; peer < members.ranks; ++peer) {
-    if (peer == rank_) continue;
+  for (int peer = 0; peer < members.ranks(); ++peer) {
+    // A process cannot open its own handle, and has no need to.
+    if (site_.survey.is_same_process(rank, peer) && site_.survey.is_same_gpu(rank, peer)) {
+      arenas_[peer] = pointer_to(exports[peer].address);
+      continue;
+    }
     try {
-      driver().open_memory(&arenas_[peer], handles[peer], kLazyEnablePeerAccess);
+      if (exported != kSuccess) Driver::fail("cuIpcGetMemHandle", exported);
+      Address address = 0;
+      driver().open_memory(&address, exports[peer].handle, kLazyEnablePeerAccess);
+      opened_.push_back(address);
+      arenas_[peer] = pointer_to(address);
     } catch (const GroupError& error) {
-      throw GroupError(concat("cannot map the GPU memory of rank ", peer, ": ", error.what(),
-                              ". CUDA tensors need peer access between the ranks' GPUs; without "
-                              "it, use the backend \"cpu:meshccl,cuda:nccl\""));
+      return concat("rank ", members.rank_in_group(rank), " cannot map the GPU memory of rank ",
+                    members.rank_in_group(peer), ": ", error.what());
     }
   }
-  // Nobody may finish a call and exit while another has yet to map its arena.
-  gathered(members, 0);
+  return "";
 }
 
-void Arenas::release() {
-  attempt_in(gpu_.context(), [&] {
-    for (int rank = 0; rank < count_of(arenas_); ++rank) {
-      if (rank != rank_ && arenas_[rank] != 0) driver().close_memory.attempt(arenas_[rank]);
+// Under an IOMMU or ACS, and on some consumer cards, the driver offers peer access and the writes
+// vanish. So each member's kernel writes a word to the start of every arena.
+std::string Arenas::try_writes(const Job& occasion) {
+  Members& members = site_.members;
+  const size_t bytes = members.ranks() * sizeof(uint64_t);
+  const PinnedMemory& page = pinned_.emplace_back(site_.gpu.context(), bytes);
+  const std::span words(reinterpret_cast<uint64_t*>(page.on_host()), members.ranks());
+  constexpr uint64_t kGreeting = 0x6d65'7368'6363'6c21;
+
+  FoldQueue folds(site_.gpu, 1, {}, stream_);
+  words[0] = kGreeting;
+  for (std::byte* arena : arenas_) {
+    folds.copy(arena + members.rank() * sizeof kGreeting, page.on_device(), sizeof kGreeting);
+  }
+  folds.flush();
+  await_stream();
+  members.barrier(occasion);
+
+  const Clock::time_point deadline = Clock::now() + kWritePatience;
+  while (true) {
+    const bool is_last_look = Clock::now() > deadline;
+    folds.copy(page.on_device(), memory_.data(), bytes);
+    folds.flush();
+    await_stream();
+    const auto lost = std::ranges::find_if(words, [](uint64_t word) { return word != kGreeting; });
+    if (lost == words.end()) break;
+    if (!is_last_look) continue;
+    return concat("what rank ", members.rank_in_group(static_cast<int>(lost - words.begin())),
+                  " writes to the GPU of rank ", members.rank_in_group(members.rank()),
+                  " does not arrive (check the IOMMU and PCIe ACS)");
+  }
+  zero(bytes);
+  return "";
+}
+
+std::string Arenas::connect_in_host_memory(const Job& occasion) {
+  Members& members = site_.members;
+  const std::vector<Members::Memory> memories = members.share_memory(arena_bytes_, occasion);
+  std::string obstacle;
+  try {
+    for (int member = 0; member < members.ranks(); ++member) {
+      arenas_[member] =
+          pinned_.emplace_back(site_.gpu.context(), memories[member], arena_bytes_).on_device();
     }
-    if (status_ != nullptr) driver().free_host.attempt(status_);
-  });
-  if (arenas_[rank_] == 0) return;
-  const std::scoped_lock lock(retired().mutex);
-  retired().arenas.push_back({gpu_.context(), arenas_[rank_], have_peers_left_});
+  } catch (const GroupError& error) {
+    obstacle = concat("the GPU of rank ", members.rank_in_group(members.rank()),
+                      " cannot map host memory: ", error.what());
+  }
+  return members.first_obstacle(obstacle, occasion);
 }
 
-void Arenas::describe(device::Launch& launch) const {
-  std::ranges::transform(arenas_, launch.arenas, as_pointer<u8>);
-  launch.status = as_pointer<device::Status>(status_on_device_);
-  launch.geometry = geometry_;
-  launch.rank = rank_;
+void Arenas::zero(size_t bytes) {
+  driver().fill_async(address_of(memory_.data()), 0, bytes, stream_);
+  await_stream();
 }
 
-std::optional<device::Fault> Arenas::fault() const {
-  const u64 word = std::atomic_ref(status_->fault).load();
-  if (word == 0) return std::nullopt;
-  return device::Fault::from_word(word);
-}
-
-void Arenas::abort() {
-  std::atomic_ref(status_->abort).store(1);
+void Arenas::await_stream() {
+  marker_.place(stream_);
+  marker_.await([&] { site_.members.check(); });
 }
 
 }  // namespace meshccl::cuda

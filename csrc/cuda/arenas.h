@@ -1,57 +1,44 @@
-// The memory that a group's kernels share: an arena on each rank's GPU, mapped by all.
+// Memory that the members write to each other through: an arena each, mapped by all.
 // Users' tensors are never exported. With expandable segments they cannot be, and the caching
 // allocator reuses their addresses.
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <vector>
-
-#include "cuda/gpu.h"
+#include "cuda/executor.h"
 
 namespace meshccl::cuda {
 
-// How the ranks of a group tell each other things during set-up.
-struct Members {
-  int rank;
-  int ranks;
-  std::function<void(const void* own, void* all, size_t bytes_each)> all_gather;
-  // Whether every peer has destroyed the group or died. It is kept after the group has gone.
-  std::function<bool()> have_peers_left;
-};
-
 class Arenas {
  public:
-  // Collective.
-  Arenas(const Gpu& gpu, const Members& members);
+  // Allocates this member's arena on its GPU, and after it a desk that is its alone. Both are
+  // zeroed. `stream` is for set-up.
+  Arenas(const Site& site, size_t arena_bytes, size_t desk_bytes, Stream stream);
   Arenas(const Arenas&) = delete;
   Arenas& operator=(const Arenas&) = delete;
 
-  // No kernel of this rank may still be running. The rank's own arena is only retired.
-  ~Arenas() { release(); }
+  // No kernel of this member may still be running.
+  ~Arenas();
 
-  // Fills in the arenas, the status, the geometry and the rank.
-  void describe(device::Launch& launch) const;
+  // Collective; they may be tried one after the other. Each gives the obstacle, or an empty text.
+  std::string connect_on_gpus(const Job& occasion);
+  std::string connect_in_host_memory(const Job& occasion);
 
-  // These touch host memory alone, so they are safe from any thread and during graph capture.
-  std::optional<device::Fault> fault() const;
-  void abort();
+  std::byte* arena(int member) const { return arenas_[member]; }
+  std::byte* desk() const { return memory_.data() + arena_bytes_; }
 
  private:
-  void connect(const Members& members);
-  void release();
+  std::string open_peers(const Job& occasion);
+  std::string try_writes(const Job& occasion);
+  void zero(size_t bytes);
+  void await_stream();
 
-  const Gpu& gpu_;
-  int rank_;
-  std::function<bool()> have_peers_left_;
-  device::Geometry geometry_{};
-  std::vector<Address> arenas_;
-  device::Status* status_ = nullptr;
-  Address status_on_device_ = 0;
+  const Site& site_;
+  size_t arena_bytes_;
+  Stream stream_;
+  Marker marker_;
+  DeviceMemory memory_;
+  std::vector<std::byte*> arenas_;
+  std::vector<Address> opened_;
+  std::vector<PinnedMemory> pinned_;
 };
-
-// A slower peer may still write to an arena whose owner is done, and the driver forbids freeing
-// memory that another process maps. So a retired arena is freed once its peers have left.
-void free_abandoned_arenas();
 
 }  // namespace meshccl::cuda

@@ -118,12 +118,37 @@ class ContextScope {
   const Driver& driver_ = driver();
 };
 
+// While any thread captures a graph, allocating or asking about an event would ruin its capture,
+// unless done in one of these.
+class RelaxedScope {
+ public:
+  RelaxedScope() { driver_.exchange_capture_mode.attempt(&mode_); }
+  RelaxedScope(const RelaxedScope&) = delete;
+  RelaxedScope& operator=(const RelaxedScope&) = delete;
+  ~RelaxedScope() { driver_.exchange_capture_mode.attempt(&mode_); }
+
+ private:
+  const Driver& driver_ = driver();
+  int mode_ = kCaptureModeRelaxed;
+};
+
 // Like a ContextScope, for clean-up: does nothing if the driver has shut down.
 template <class Action>
 void attempt_in(Context context, Action action) {
   if (driver().push_context.attempt(context) != kSuccess) return;
-  action();
+  {
+    const RelaxedScope relaxed;
+    action();
+  }
   driver().pop_context.attempt(&context);
+}
+
+inline Address address_of(const void* pointer) {
+  return reinterpret_cast<Address>(pointer);
+}
+
+inline std::byte* pointer_to(Address address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
 // Kept for the life of the process.

@@ -1,47 +1,32 @@
-// Runs plans on GPU memory: one kernel launch a call, and no host synchronisation.
+// What each path provides, and what it is given.
 #pragma once
 
-#include <map>
-
-#include "call/call.h"
-#include "cuda/arenas.h"
+#include "cuda/path.h"
+#include "cuda/status_page.h"
 
 namespace meshccl::cuda {
 
+// All that outlives an executor. Its context is current whenever one is made or run.
+struct Site {
+  const Gpu& gpu;
+  Members& members;
+  const Survey& survey;
+  const StatusPage& status;
+  size_t memory_bytes;  // the most that it may allocate
+  bool is_transfer;     // a send and its receive, which need no scratch
+};
+
+// Runs plans on GPU memory, in the order of a stream. One thread at a time.
 class Executor {
  public:
-  // Collective.
-  Executor(int ordinal, const Members& members);
-  Executor(const Executor&) = delete;
-  Executor& operator=(const Executor&) = delete;
-
-  // Waits for every kernel on the GPU, since a graph may be replaying one of ours.
-  ~Executor();
-
-  // One thread at a time.
-  void launch(const Job& job, Stream stream);
-
-  // Whether the calls that were launched, as opposed to captured, are over.
-  bool is_idle() const;
-
-  // Why a kernel gave up, if one has.
-  std::optional<std::string> fault() const;
-
-  // Ends every kernel that is waiting, now or later.
-  void abort() { arenas_.abort(); }
-
- private:
-  void follow_last_launch(Stream stream);
-
-  const Gpu& gpu_;
-  Arenas arenas_;
-  device::Launch launch_{};
-  std::vector<BoundBlock> blocks_;
-  std::map<std::pair<const Plan*, bool>, device::Program> programs_;
-
-  Event last_launch_ = nullptr;
-  std::optional<Stream> last_stream_;
-  uint64_t last_capture_ = 0;
+  virtual ~Executor() = default;
+  virtual void run(std::span<const Job> jobs, Stream stream) = 0;
 };
+
+inline device::Scale scale_for(Scaling scaling, bool divides) {
+  if (scaling == Scaling::first_read) return device::Scale::multiply;
+  if (scaling == Scaling::last_combine && divides) return device::Scale::divide;
+  return device::Scale::none;
+}
 
 }  // namespace meshccl::cuda

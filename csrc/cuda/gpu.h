@@ -1,45 +1,45 @@
-// One GPU as this process sees it: its context, and our kernels loaded into it.
+// One GPU as this process sees it. It is made once, and kept.
 #pragma once
 
-#include <array>
+#include <memory>
+#include <mutex>
+#include <vector>
 
-#include "cuda/driver.h"
-#include "kernels/device/launch.h"
+#include "cuda/kernels.h"
 
 namespace meshccl::cuda {
 
-// Where the compiled kernels are. Until it is set, CUDA tensors are refused.
-void set_kernel_file(std::string path);
-bool has_kernel_file();
+// Ordinals differ between processes, so ranks compare these.
+struct GpuFacts {
+  Uuid uuid;                    // of the MIG instance, if it is one
+  std::array<char, 32> bus_id;  // of the whole card
+  int architecture;
+  int multiprocessors;
+  bool is_on_nvswitch;
+};
 
 class Gpu {
  public:
-  // Made once and kept. Loading a module, or a kernel's first launch, waits for every running
-  // kernel, so doing it while another group's kernel spins could deadlock two ranks.
-  static const Gpu& get(int ordinal);
+  static Gpu& get(int ordinal);
 
   int ordinal() const { return ordinal_; }
   Context context() const { return context_; }
-  int multiprocessors() const { return multiprocessors_; }
+  const GpuFacts& facts() const { return facts_; }
+  const Kernels& kernels() const { return kernels_; }
 
-  // These need the context to be current.
-  void launch(device::Protocol protocol, const device::Launch& launch, unsigned tracks,
-              Stream stream) const;
-  void zero_now(Address address, size_t bytes) const;
+  // A stream that nothing else uses, unlike those of torch's pool: a receive that waits in one
+  // must hold up no send. torch's allocator may remember it, so it is kept for another borrower.
+  std::shared_ptr<CUstream_st> borrow_stream(bool is_high_priority);
 
  private:
-  struct Kernel {
-    Function function = nullptr;
-    int threads = 0;
-  };
-
   explicit Gpu(int ordinal);
 
   int ordinal_;
   Context context_;
-  Stream setup_stream_ = nullptr;  // so that set-up waits for none of the user's work
-  int multiprocessors_ = 0;
-  std::array<std::array<Kernel, kDTypeCount>, device::kProtocolCount> kernels_;
+  GpuFacts facts_;
+  std::mutex mutex_;
+  std::array<std::vector<Stream>, 2> spare_streams_;  // by priority
+  Kernels kernels_;
 };
 
 }  // namespace meshccl::cuda

@@ -1,6 +1,7 @@
 #include "cuda/program.h"
 
 #include "base/error.h"
+#include "cuda/executor.h"
 
 namespace meshccl::cuda {
 namespace {
@@ -9,7 +10,7 @@ using device::Program;
 
 class Packer {
  public:
-  Packer(Program& program, bool averages) : program_(program), averages_(averages) {}
+  Packer(Program& program, bool divides) : program_(program), divides_(divides) {}
 
   void add_lane(const PlanLane& lane) {
     require(program_.lane_count < Program::kMaxLanes, kTooLarge);
@@ -17,8 +18,9 @@ class Packer {
       const u8 first_step = steps_;
       for (const Step& send : round.sends) add_step(send);
       for (const Step& combine : round.combines) add_step(combine);
-      program_.rounds[next(rounds_)] = {first_step, static_cast<u8>(round.sends.size()),
-                                        static_cast<u8>(steps_ - first_step)};
+      require(rounds_ < Program::kMaxRounds, kTooLarge);
+      program_.rounds[rounds_++] = {first_step, static_cast<u8>(round.sends.size()),
+                                    static_cast<u8>(steps_ - first_step)};
     }
     program_.first_round[++program_.lane_count] = rounds_;
   }
@@ -37,24 +39,18 @@ class Packer {
     return place.buffer == Buffer::input ? Program::kInput : Program::kOutput;
   }
 
-  Program::Scale scale_code(Scaling scaling) const {
-    if (scaling == Scaling::first_read) return Program::Scale::multiply;
-    if (scaling == Scaling::last_combine && averages_) return Program::Scale::divide;
-    return Program::Scale::none;
-  }
-
   void add_step(const Step& step) {
     program_.steps[next(steps_)] = {ranks_, static_cast<u8>(step.ranks.size()), moves_,
                                     static_cast<u8>(step.moves.size())};
     for (const int rank : step.ranks) program_.ranks[next(ranks_)] = rank;
     for (const Move& move : step.moves) {
       program_.moves[next(moves_)] = {static_cast<u8>(move.block), place_code(move.from),
-                                      place_code(move.to), scale_code(move.scaling)};
+                                      place_code(move.to), scale_for(move.scaling, divides_)};
     }
   }
 
   Program& program_;
-  bool averages_;
+  bool divides_;
   u8 rounds_ = 0;
   u8 steps_ = 0;
   u8 moves_ = 0;
@@ -63,11 +59,16 @@ class Packer {
 
 }  // namespace
 
-Program pack_program(const Plan& plan, bool averages) {
-  require(plan.blocks.size() <= std::extent_v<decltype(device::Launch::blocks)>,
+Program pack_program(const Plan& plan, bool divides) {
+  require(plan.blocks.size() <= Program::kMaxBlocks,
           "the algorithm has too many blocks for a CUDA kernel; choose another");
   Program program{};
-  Packer packer(program, averages);
+  const auto code = [](int index) { return index < 0 ? Program::kAbsent : static_cast<u8>(index); };
+  for (const PlanBlock& block : plan.blocks) {
+    program.blocks[program.block_count++] = {code(block.id), code(block.input_index),
+                                             code(block.output_index)};
+  }
+  Packer packer(program, divides);
   for (const PlanLane& lane : plan.lanes) packer.add_lane(lane);
   return program;
 }

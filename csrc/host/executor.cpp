@@ -1,7 +1,5 @@
 #include "host/executor.h"
 
-#include <thread>
-
 #include "base/error.h"
 #include "base/numbers.h"
 
@@ -20,27 +18,31 @@ ChannelShape shape_for(const Topology& topology) {
 
 }  // namespace
 
-HostExecutor::HostExecutor(Switchboard& switchboard, Service service, const Topology& topology)
+HostExecutor::HostExecutor(Switchboard& switchboard, Party party, const Topology& topology)
     : switchboard_(switchboard),
-      service_(service),
+      party_(std::move(party)),
       tracks_per_lane_(topology.spans_hosts() ? kNetworkTracks : 1),
       shape_(shape_for(topology)) {}
 
 void HostExecutor::run(const Job& job, Patience patience) {
+  bind(*job.plan, job.call.input, job.call.output, blocks_);
+  run(job, blocks_, patience);
+}
+
+void HostExecutor::run(const Job& job, std::span<const BoundBlock> blocks, Patience patience) {
   const Plan& plan = *job.plan;
   const Reduction& reduction = job.call.reduction;
-  bind(plan, job.call.input, job.call.output, blocks_);
   const Run run{
       .job = job,
-      .blocks = blocks_,
-      .slicing = slice(plan, largest_bytes(blocks_), shape_.message_bytes, plan.lanes.size()),
+      .blocks = blocks,
+      .slicing = slice(plan, largest_bytes(blocks), shape_.message_bytes, plan.lanes.size()),
       .tracks = tracks_per_lane_ * plan.lanes.size(),
       .kernel = fastest_kernel(reduction.dtype, reduction.op),
       .label = mix(job.signature.digest, job.signature.number),
   };
   const size_t busy_tracks = std::min(run.tracks, run.slicing.passes);
   while (tracks_.size() < busy_tracks) {
-    tracks_.emplace_back(switchboard_, Line{service_, count_of(tracks_)}, shape_);
+    tracks_.emplace_back(switchboard_, party_, count_of(tracks_), shape_);
   }
   for (size_t i = 0; i < busy_tracks; ++i) tracks_[i].start(run);
   try {
@@ -51,7 +53,7 @@ void HostExecutor::run(const Job& job, Patience patience) {
 }
 
 void HostExecutor::drive(const Job& job, size_t busy_tracks, Patience patience) {
-  Waiter waiter(switchboard_, service_, patience, &job.signature);
+  Waiter waiter(switchboard_, party_.service, patience, &job.signature);
   while (true) {
     stalls_.clear();
     bool has_moved = false;
@@ -74,18 +76,13 @@ void HostExecutor::drive(const Job& job, size_t busy_tracks, Patience patience) 
 // The peer knows what it passed. Asked, it fails the group with both sides of the story.
 void HostExecutor::explain(const Job& job, const Disagreement& disagreement) {
   switchboard_.tell({disagreement.peer}, question_about(job.signature));
-  const Clock::time_point deadline = Clock::now() + 2 * kGrace;
-  while (!switchboard_.has_failed() && Clock::now() < deadline) {
-    std::this_thread::sleep_for(Milliseconds(1));
-  }
+  switchboard_.await_news();
   if (job.call.collective == Collective::all_to_all) {
     throw GroupError(concat("rank ", disagreement.peer, " does not send the ",
                             disagreement.expected_bytes,
                             " bytes that this rank expects of it; check the split sizes"));
   }
-  throw GroupError(concat("rank ", disagreement.peer, " made another call than ",
-                          job.signature.description(),
-                          "; every rank must make the same calls in the same order"));
+  throw GroupError(describe_disagreement(disagreement.peer, job.signature));
 }
 
 }  // namespace meshccl

@@ -9,17 +9,22 @@ namespace meshccl {
 
 class HostExecutor {
  public:
-  HostExecutor(Switchboard& switchboard, Service service, const Topology& topology);
+  HostExecutor(Switchboard& switchboard, Party party, const Topology& topology);
+  HostExecutor(const HostExecutor&) = delete;
+  HostExecutor& operator=(const HostExecutor&) = delete;
 
   // One thread at a time. After an exception the channels are out of step: fail the group.
   void run(const Job& job, Patience patience);
+
+  // On these blocks in place of the call's own.
+  void run(const Job& job, std::span<const BoundBlock> blocks, Patience patience);
 
  private:
   void drive(const Job& job, size_t busy_tracks, Patience patience);
   [[noreturn]] void explain(const Job& job, const Disagreement& disagreement);
 
   Switchboard& switchboard_;
-  Service service_;
+  Party party_;
   size_t tracks_per_lane_;
   ChannelShape shape_;
   std::deque<Track> tracks_;

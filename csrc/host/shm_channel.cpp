@@ -4,15 +4,14 @@
 // Long payloads are in buffers that change hands: a receiver keeps the one it has just read for
 // its own next message, and leaves a spare in its place. So it writes to lines that its cache
 // already holds. Between cores that share no cache, that is three times as fast.
-#include <sys/mman.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstring>
 
 #include "base/numbers.h"
 #include "host/channel.h"
+#include "host/shared_memory.h"
 #include "host/socket.h"
 
 namespace meshccl {
@@ -51,11 +50,10 @@ size_t memory_bytes(const ChannelShape& shape) {
 class ShmChannel final : public Channel {
  public:
   ShmChannel(Descriptor socket, const Descriptor& memory, const ChannelShape& shape, size_t side)
-      : socket_(std::move(socket)), shape_(shape) {
-    mapping_ =
-        mmap(nullptr, memory_bytes(shape), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
-    if (mapping_ == MAP_FAILED) throw_system_error("map shared memory");
-    auto* ends = static_cast<End*>(mapping_);
+      : socket_(std::move(socket)),
+        shape_(shape),
+        mapping_(map_shared_memory(memory, memory_bytes(shape))) {
+    auto* ends = reinterpret_cast<End*>(mapping_.get());
     own_ = &ends[side];
     peer_ = &ends[1 - side];
     auto* slots = reinterpret_cast<Slot*>(ends + 2);
@@ -65,10 +63,6 @@ class ShmChannel final : public Channel {
       outgoing_[i].buffer = buffer_offset(shape, side * shape.messages + i);
     }
   }
-
-  ShmChannel(const ShmChannel&) = delete;
-  ShmChannel& operator=(const ShmChannel&) = delete;
-  ~ShmChannel() override { munmap(mapping_, memory_bytes(shape_)); }
 
   bool try_send(const Header& header, std::span<const Piece> pieces) override {
     if (!has_room()) return false;
@@ -122,7 +116,7 @@ class ShmChannel final : public Channel {
   Slot& next_incoming() const { return incoming_[received_ % shape_.messages]; }
 
   std::byte* payload(Slot& slot, size_t bytes) const {
-    return is_long(bytes) ? static_cast<std::byte*>(mapping_) + slot.buffer : slot.short_payload;
+    return is_long(bytes) ? mapping_.get() + slot.buffer : slot.short_payload;
   }
 
   bool try_keep_buffer() {
@@ -155,7 +149,7 @@ class ShmChannel final : public Channel {
   Descriptor socket_;
   ChannelShape shape_;
 
-  void* mapping_;
+  std::shared_ptr<std::byte> mapping_;
   End* own_;
   End* peer_;
   Slot* outgoing_;
@@ -170,12 +164,7 @@ class ShmChannel final : public Channel {
 }  // namespace
 
 Descriptor make_channel_memory(const ChannelShape& shape) {
-  Descriptor memory =
-      Descriptor::checked(memfd_create("meshccl", MFD_CLOEXEC), "create shared memory");
-  if (ftruncate(memory.get(), static_cast<off_t>(memory_bytes(shape))) != 0) {
-    throw_system_error("size shared memory");
-  }
-  return memory;
+  return make_shared_memory(memory_bytes(shape));
 }
 
 std::unique_ptr<Channel> make_shm_channel(Descriptor socket, const Descriptor& memory,

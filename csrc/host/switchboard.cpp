@@ -18,6 +18,12 @@ Piece bytes_of(const Greeting& greeting) {
   return std::as_bytes(std::span(&greeting, 1));
 }
 
+Descriptor memory_of(Visitor& visitor) {
+  if (visitor.memory) return std::move(visitor.memory);
+  errno = EMFILE;  // the kernel drops a descriptor that the receiver has no room for
+  throw_system_error("receive shared memory");
+}
+
 }  // namespace
 
 std::string describe_lost(int peer) {
@@ -35,7 +41,19 @@ Switchboard::Switchboard(int rank, std::vector<Contact> contacts, std::vector<De
 
 std::unique_ptr<Channel> Switchboard::dial(int peer, Line line, const ChannelShape& shape,
                                            Milliseconds timeout) {
-  const auto& [token, address] = contacts_[peer];
+  const SocketAddress& address = contacts_[peer].address;
+  if (address.family() != AF_UNIX)
+    return make_tcp_channel(connect(peer, address, line, {}, timeout), shape);
+  const Descriptor memory = make_channel_memory(shape);
+  return make_shm_channel(connect(peer, address, line, memory, timeout), memory, shape, true);
+}
+
+void Switchboard::hand_over(int peer, Line line, const Descriptor& memory, Milliseconds timeout) {
+  connect(peer, contacts_[peer].unix_socket, line, memory, timeout);
+}
+
+Descriptor Switchboard::connect(int peer, const SocketAddress& address, Line line,
+                                const Descriptor& memory, Milliseconds timeout) {
   const Clock::time_point deadline = Clock::now() + timeout;
   Dialling dialling(address);
   int state = EINPROGRESS;
@@ -44,9 +62,7 @@ std::unique_ptr<Channel> Switchboard::dial(int peer, Line line, const ChannelSha
     if (Clock::now() > deadline) break;
   }
 
-  const bool is_shared = address.family() == AF_UNIX;
-  const Descriptor memory = is_shared ? make_channel_memory(shape) : Descriptor();
-  const Greeting greeting{.token = token,
+  const Greeting greeting{.token = contacts_[peer].token,
                           .rank = rank_,
                           .service = line.service,
                           .track = static_cast<uint16_t>(line.track)};
@@ -62,23 +78,27 @@ std::unique_ptr<Channel> Switchboard::dial(int peer, Line line, const ChannelSha
     throw_system_error(concat("reach rank ", peer, " at ", address.text(),
                               " (MESHCCL_SOCKET_IFNAME chooses the network)"));
   }
-  if (is_shared) return make_shm_channel(std::move(dialling.socket()), memory, shape, true);
-  return make_tcp_channel(std::move(dialling.socket()), shape);
+  return std::move(dialling.socket());
 }
 
 std::unique_ptr<Channel> Switchboard::pick_up(int peer, Line line, const ChannelShape& shape) {
-  std::unique_lock lock(mutex_);
-  auto call = waiting_calls_.extract({line.service, peer, line.track});
-  lock.unlock();
-  if (call.empty()) return nullptr;
-  auto& [greeting, socket, memory] = call.mapped();
+  std::optional<Visitor> visitor = take_visitor(peer, line);
+  if (!visitor) return nullptr;
   if (contacts_[peer].address.family() != AF_UNIX)
-    return make_tcp_channel(std::move(socket), shape);
-  if (!memory) {
-    errno = EMFILE;  // the kernel drops a descriptor that the receiver has no room for
-    throw_system_error("receive shared memory");
-  }
-  return make_shm_channel(std::move(socket), memory, shape, false);
+    return make_tcp_channel(std::move(visitor->socket), shape);
+  return make_shm_channel(std::move(visitor->socket), memory_of(*visitor), shape, false);
+}
+
+Descriptor Switchboard::take_over(int peer, Line line) {
+  std::optional<Visitor> visitor = take_visitor(peer, line);
+  return visitor ? memory_of(*visitor) : Descriptor();
+}
+
+std::optional<Visitor> Switchboard::take_visitor(int peer, Line line) {
+  const std::scoped_lock lock(mutex_);
+  auto call = waiting_calls_.extract({line.service, peer, line.track});
+  if (call.empty()) return std::nullopt;
+  return std::move(call.mapped());
 }
 
 std::vector<int> Switchboard::callers(Service service) {
@@ -109,13 +129,14 @@ std::vector<int> Switchboard::tell(const std::vector<int>& peers, Greeting greet
   return gone;
 }
 
-std::function<bool()> Switchboard::departure_check() const {
-  std::vector<Contact> peers = contacts_;
-  peers.erase(peers.begin() + rank_);
-  return [peers] {
+std::function<bool()> Switchboard::departure_check(const std::vector<int>& peers) const {
+  std::vector<SocketAddress> addresses;
+  addresses.reserve(peers.size());
+  for (const int peer : peers) addresses.push_back(contacts_[peer].address);
+  return [addresses] {
     try {
-      return std::ranges::all_of(peers, [](const Contact& peer) {
-        return Dialling(peer.address).await(Clock::now() + kWaitSlice) == ECONNREFUSED;
+      return std::ranges::all_of(addresses, [](const SocketAddress& address) {
+        return Dialling(address).await(Clock::now() + kWaitSlice) == ECONNREFUSED;
       });
     } catch (const GroupError&) {
       return false;  // out of descriptors, so there is no telling
@@ -158,6 +179,11 @@ void Switchboard::throw_if_failed() const {
   if (has_failed()) throw GroupError(cause_);
 }
 
+void Switchboard::await_news() const {
+  const Clock::time_point deadline = Clock::now() + 2 * kGrace;
+  while (!has_failed() && Clock::now() < deadline) std::this_thread::sleep_for(Milliseconds(1));
+}
+
 void Switchboard::check() const {
   throw_if_failed();
   hooks_.check_interrupt();
@@ -168,7 +194,7 @@ void Switchboard::receive(Visitor visitor) {
   if (greeting.rank < 0 || greeting.rank >= ranks()) return;
   if (greeting.purpose == Purpose::failure) {
     record(std::string(greeting.text()));
-  } else if (greeting.purpose == Purpose::question) {
+  } else if (greeting.purpose != Purpose::channel) {
     if (const auto cause = hooks_.answer(greeting)) fail(*cause);
   } else if (static_cast<int>(greeting.service) < kServiceCount) {
     const std::scoped_lock lock(mutex_);

@@ -17,7 +17,8 @@ namespace meshccl {
 
 struct Contact {
   Token token;
-  SocketAddress address;  // a Unix socket means shared memory
+  SocketAddress address;      // a Unix socket means shared memory
+  SocketAddress unix_socket;  // which only its host can reach
 };
 
 // Which of the channels between two ranks.
@@ -29,7 +30,7 @@ struct Line {
 class Switchboard {
  public:
   struct Hooks {
-    // Gives the cause if this rank made another call than the asker. On the reception's thread.
+    // Gives the cause if a question or a roll call brings one to light. On the reception's thread.
     std::function<std::optional<std::string>(const Greeting&)> answer;
     // Runs once, on whichever thread learns of the failure.
     std::function<void()> on_failure;
@@ -51,22 +52,33 @@ class Switchboard {
   std::vector<int> callers(Service service);
   const Doorbell& doorbell(Service service) const { return doorbells_[static_cast<int>(service)]; }
 
+  // Passes shared memory to a rank of this host, which gets an empty descriptor until it has come.
+  void hand_over(int peer, Line line, const Descriptor& memory, Milliseconds timeout);
+  Descriptor take_over(int peer, Line line);
+
   // Greets each peer on a connection of its own, and returns those that are no longer there.
   std::vector<int> tell(const std::vector<int>& peers, Greeting greeting);
 
-  // A function, which may outlive this, that says whether every peer has stopped listening.
-  std::function<bool()> departure_check() const;
+  // A function, which may outlive this, that says whether these peers have stopped listening.
+  std::function<bool()> departure_check(const std::vector<int>& peers) const;
 
   // The first cause stays, and goes to every rank.
   void fail(const std::string& cause);
   std::exception_ptr failed_by(const std::string& cause);  // fails, and gives the first cause
   bool has_failed() const { return has_failed_.load(std::memory_order_acquire); }
+  const std::string& cause() const { return cause_; }  // once it has failed
   void throw_if_failed() const;
+
+  // Gives a peer that was just asked a moment to fail the group, with a better cause.
+  void await_news() const;
 
   // Throws if the group has failed or the user has interrupted this thread.
   void check() const;
 
  private:
+  Descriptor connect(int peer, const SocketAddress& address, Line line, const Descriptor& memory,
+                     Milliseconds timeout);
+  std::optional<Visitor> take_visitor(int peer, Line line);
   bool record(const std::string& cause);
   void receive(Visitor visitor);
 

@@ -4,12 +4,13 @@
 
 namespace meshccl {
 
-Track::Track(Switchboard& switchboard, Line line, ChannelShape shape)
+Track::Track(Switchboard& switchboard, const Party& party, int index, ChannelShape shape)
     : switchboard_(switchboard),
-      line_(line),
+      party_(party),
+      line_{party.service, index},
       shape_(shape),
-      rank_(switchboard.rank()),
-      peers_(switchboard.ranks()) {}
+      rank_(party.own_place),
+      peers_(party.ranks.size()) {}
 
 void Track::start(const Run& run) {
   run_ = &run;
@@ -70,7 +71,7 @@ bool Track::try_sends(const PlanRound& round, std::vector<Stall>& stalls) {
         peers_[peer].sent_through = rounds_begun_;
         has_moved_ = true;
       } else {
-        stalls.push_back({peer, channel, Direction::send});
+        stalls.push_back({party_.ranks[peer], channel, Direction::send});
         all_sent = false;
       }
     }
@@ -113,12 +114,13 @@ bool Track::try_receive(const Step& step, const Header& expected, std::byte* lan
     Channel* channel = channel_to(peer);
     if (const Header* header = channel != nullptr ? channel->try_header() : nullptr) {
       if (header->label != expected.label || header->bytes != expected.bytes) {
-        throw Disagreement{peer, step.moves.empty() ? 0 : run_->blocks[step.moves[0].block].bytes};
+        throw Disagreement{party_.ranks[peer],
+                           step.moves.empty() ? 0 : run_->blocks[step.moves[0].block].bytes};
       }
       sources_[i] = channel->try_payload(landing);
     }
     if (sources_[i] != nullptr) continue;
-    stalls.push_back({peer, channel, Direction::receive});
+    stalls.push_back({party_.ranks[peer], channel, Direction::receive});
     all_here = false;
   }
   return all_here;
@@ -161,23 +163,20 @@ void Track::fold_moves(const Step& step) {
   }
 }
 
-// The lower rank dials.
+// The lower place dials.
 Channel* Track::channel_to(int peer) {
   std::unique_ptr<Channel>& channel = peers_[peer].channel;
   if (channel == nullptr) [[unlikely]] {
-    channel = rank_ < peer ? switchboard_.dial(peer, line_, shape_, run_->job.call.timeout)
-                           : switchboard_.pick_up(peer, line_, shape_);
+    channel = rank_ < peer
+                  ? switchboard_.dial(party_.ranks[peer], line_, shape_, run_->job.call.timeout)
+                  : switchboard_.pick_up(party_.ranks[peer], line_, shape_);
   }
   return channel.get();
 }
 
-// The label covers the blocks' lengths, which in an all-to-all only a message's two ends know.
 Header Track::header_for(const Step& step) const {
-  Header header{.label = run_->label};
-  for (const Move& move : step.moves) {
-    header.label = mix(header.label, run_->blocks[move.block].bytes);
-    header.bytes += bytes_of(move);
-  }
+  Header header{.label = message_label(run_->label, step, run_->blocks)};
+  for (const Move& move : step.moves) header.bytes += bytes_of(move);
   return header;
 }
 
@@ -191,13 +190,7 @@ size_t Track::bytes_of(const Move& move) const {
 }
 
 std::byte* Track::address(int block, Place place) {
-  const Slicing& slicing = run_->slicing;
-  if (place.buffer == Buffer::scratch) return scratch_.data() + place.slot * slicing.slice_bytes;
-  const BoundBlock& bound = run_->blocks[block];
-  const size_t offset = std::min(slicing.offset(pass_), bound.bytes);
-  // No plan writes to its input; the verifier sees to that.
-  return (place.buffer == Buffer::input ? const_cast<std::byte*>(bound.input) : bound.output) +
-         offset;
+  return run_->slicing.address(run_->blocks[block], place, pass_, scratch_.data());
 }
 
 }  // namespace meshccl

@@ -1,6 +1,7 @@
 // Works through some of a call's passes, on channels and scratch of its own.
 #pragma once
 
+#include "host/party.h"
 #include "host/waiter.h"
 #include "kernels/fold.h"
 
@@ -20,15 +21,15 @@ struct Run {
 struct Disagreement : std::exception {
   Disagreement(int with, size_t expected) : peer(with), expected_bytes(expected) {}
 
-  int peer;
+  int peer;  // its rank in the group
   size_t expected_bytes;
 };
 
 class Track {
  public:
-  Track(Switchboard& switchboard, Line line, ChannelShape shape);
+  Track(Switchboard& switchboard, const Party& party, int index, ChannelShape shape);
 
-  // Takes passes line.track, line.track + run.tracks, and so on.
+  // Takes passes `index`, `index` + run.tracks, and so on.
   void start(const Run& run);
   bool is_done() const { return pass_ >= run_->slicing.passes; }
 
@@ -58,6 +59,7 @@ class Track {
   std::byte* address(int block, Place place);
 
   Switchboard& switchboard_;
+  const Party& party_;
   Line line_;
   ChannelShape shape_;
   int rank_;

@@ -13,6 +13,11 @@ constexpr uint64_t kTurnsBetweenClockReads = 16;
 constexpr Milliseconds kFirstQuestion{500};
 constexpr Milliseconds kBetweenQuestions{1000};
 
+using std::chrono::microseconds;
+
+// Where ranks outnumber cores, the peer is most likely waiting for this very core.
+constexpr Patience kCrowdedPatience{.spin = microseconds(0), .yield = microseconds(100)};
+
 void relax() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
@@ -23,6 +28,17 @@ void relax() {
 
 }  // namespace
 
+// Waking from sleep costs tens of microseconds, so a caller, which has nothing else to do, tries
+// for several times that.
+Patience Patience::of_caller(bool is_crowded) {
+  return is_crowded ? kCrowdedPatience : Patience{microseconds(20), microseconds(500)};
+}
+
+// A progress thread shares its core with the computation it overlaps.
+Patience Patience::in_background(bool is_crowded) {
+  return is_crowded ? kCrowdedPatience : Patience{microseconds(5), microseconds(50)};
+}
+
 std::string name_peers(std::span<const Stall> stalls) {
   std::set<int> peers;
   for (const Stall& stall : stalls) peers.insert(stall.peer);
@@ -30,10 +46,17 @@ std::string name_peers(std::span<const Stall> stalls) {
 }
 
 Greeting question_about(const Signature& call) {
-  Greeting question{
-      .purpose = Purpose::question, .call_number = call.number, .call_digest = call.digest};
+  Greeting question{.purpose = Purpose::question,
+                    .call_device = call.device,
+                    .call_number = call.number,
+                    .call_digest = call.digest};
   question.set_text(call.description());
   return question;
+}
+
+std::string describe_disagreement(int peer, const Signature& own) {
+  return concat("rank ", peer, " made another call than ", own.description(),
+                "; ranks must make the same calls, with the same sizes, in the same order");
 }
 
 Clock::duration Waiter::wait(std::span<const Stall> stalls) {

@@ -19,6 +19,10 @@ struct Stall {
 struct Patience {
   std::chrono::microseconds spin;
   std::chrono::microseconds yield;
+
+  // `is_crowded` says that ranks outnumber cores.
+  static Patience of_caller(bool is_crowded);
+  static Patience in_background(bool is_crowded);
 };
 
 class Waiter {
@@ -53,5 +57,8 @@ class Waiter {
 std::string name_peers(std::span<const Stall> stalls);
 
 Greeting question_about(const Signature& call);
+
+// What to say of a peer that is known only to have made another call than `own`.
+std::string describe_disagreement(int peer, const Signature& own);
 
 }  // namespace meshccl

@@ -69,8 +69,7 @@ Slicing slice(const Plan& plan, size_t largest_block_bytes, size_t message_bytes
     const size_t share = round_up(ceil_div(largest_block_bytes, wanted_passes), kSliceAlignment);
     slice_bytes = std::clamp(share, kSliceAlignment, most);
   }
-  // Even an empty call makes a pass, so that ranks that disagree find out.
-  return {slice_bytes, std::max<size_t>(1, ceil_div(largest_block_bytes, slice_bytes))};
+  return {slice_bytes, passes_for(largest_block_bytes, slice_bytes)};
 }
 
 }  // namespace meshccl

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <span>
 
+#include "base/numbers.h"
 #include "schedule/plan.h"
 
 namespace meshccl {
@@ -43,7 +44,27 @@ struct Slicing {
   size_t bytes(const BoundBlock& block, size_t pass) const {
     return block.bytes > offset(pass) ? std::min(slice_bytes, block.bytes - offset(pass)) : 0;
   }
+
+  std::byte* address(const BoundBlock& block, Place place, size_t pass, std::byte* scratch) const {
+    if (place.buffer == Buffer::scratch) return scratch + place.slot * slice_bytes;
+    // No plan writes to its input; the verifier sees to that.
+    std::byte* start =
+        place.buffer == Buffer::input ? const_cast<std::byte*>(block.input) : block.output;
+    return start + std::min(offset(pass), block.bytes);
+  }
 };
+
+// Even an empty call makes a pass, so that ranks that disagree find out.
+inline size_t passes_for(size_t largest_block_bytes, size_t slice_bytes) {
+  return std::max<size_t>(1, ceil_div(largest_block_bytes, slice_bytes));
+}
+
+// Covers the blocks' lengths, which in an all-to-all only a message's two ends know.
+inline uint64_t message_label(uint64_t call_label, const Step& step,
+                              std::span<const BoundBlock> blocks) {
+  for (const Move& move : step.moves) call_label = mix(call_label, blocks[move.block].bytes);
+  return call_label;
+}
 
 // Fills `blocks` in the order of Plan::blocks, reusing its storage.
 void bind(const Plan& plan, const Operand& input, const Operand& output,

@@ -18,6 +18,7 @@ const std::vector<Family>& families() {
       direct_family(),
       mesh_family(),
       tree_family(),
+      nccl_family(),
   };
   return *all;
 }
@@ -66,6 +67,10 @@ bool implements(const Spec& spec, Collective collective) {
   return serves(family, collective) && (!family.implements || family.implements(spec, collective));
 }
 
+bool runs_on(const Spec& spec, Device device) {
+  return has_schedule(spec) || device == Device::cuda;
+}
+
 Spec fit(const Spec& spec, Collective collective, int ranks) {
   require(implements(spec, collective), spec.text(), " does not implement ", name_of(collective),
           "; meshccl.algorithms(\"", name_of(collective), "\", ranks=", ranks,
@@ -75,13 +80,16 @@ Spec fit(const Spec& spec, Collective collective, int ranks) {
 }
 
 Schedule build_schedule(const Spec& spec, const Problem& problem, int rank) {
+  require(has_schedule(spec), spec.text(), " has no schedule to show; choose another algorithm");
   return family_of(spec).build(spec, problem, rank);
 }
 
-std::vector<Spec> all_algorithms(Collective collective, int ranks) {
+std::vector<Spec> all_algorithms(Collective collective, int ranks, Device device) {
   check({collective, ranks});
-  return collect(collective,
-                 [&](const Family& family) { return variants(family, collective, ranks); });
+  std::vector<Spec> specs = collect(
+      collective, [&](const Family& family) { return variants(family, collective, ranks); });
+  std::erase_if(specs, [&](const Spec& spec) { return !runs_on(spec, device); });
+  return specs;
 }
 
 std::vector<Spec> candidate_algorithms(Collective collective, const Topology& topology) {

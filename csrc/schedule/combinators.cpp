@@ -19,6 +19,7 @@ Blocks expand(const Blocks& blocks, const std::vector<Blocks>& groups) {
 
 Lane then(Lane first, Lane second) {
   first.width = std::max(first.width, second.width);
+  first.degree = std::max(first.degree, second.degree);
   std::ranges::move(second.rounds, std::back_inserter(first.rounds));
   return first;
 }

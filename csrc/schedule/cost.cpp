@@ -94,9 +94,18 @@ class RoundLoad {
   int reduced_blocks_ = 0;
 };
 
+// Its bandwidth is published as that of the busiest link, as nccl-tests defines it.
+Cost price_nccl(const Problem& problem, const Link& link) {
+  const double others = 1 - 1.0 / problem.ranks;
+  const double shots = problem.collective == Collective::all_reduce ? 2 : 1;
+  const double share = has_root(problem.collective) ? 1 : shots * others;
+  return {link.latency, share * link.seconds_per_byte};
+}
+
 }  // namespace
 
 Cost price(const Spec& spec, const Problem& problem, const Topology& topology) {
+  if (!has_schedule(spec)) return price_nccl(problem, topology.nccl);
   std::vector<RoundLoad> loads;
   int shares = 0;  // of the vector: one for each block in each lane
   for (const int rank : ranks_to_price(problem, topology)) {
@@ -127,11 +136,14 @@ PriceList::PriceList(Collective collective, const Topology& topology)
   }
 }
 
-size_t PriceList::cheapest(size_t bytes) const {
+size_t PriceList::cheapest(size_t bytes, bool allows_nccl) const {
   const auto seconds = [&](const Cost& cost) {
     return cost.seconds(by_size_ ? bytes : kAssumedBytes);
   };
-  return std::ranges::min_element(costs_, {}, seconds) - costs_.begin();
+  // The catalogue lists it last.
+  const bool skips_last = !allows_nccl && !has_schedule(specs_.back());
+  const auto costs = std::span(costs_).first(costs_.size() - (skips_last ? 1 : 0));
+  return std::ranges::min_element(costs, {}, seconds) - costs.begin();
 }
 
 }  // namespace meshccl

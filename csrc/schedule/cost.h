@@ -23,7 +23,7 @@ class PriceList {
   PriceList(Collective collective, const Topology& topology);
 
   const std::vector<Spec>& specs() const { return specs_; }
-  size_t cheapest(size_t bytes) const;  // an index into specs()
+  size_t cheapest(size_t bytes, bool allows_nccl = true) const;  // an index into specs()
 
  private:
   std::vector<Spec> specs_;

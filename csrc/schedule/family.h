@@ -8,6 +8,13 @@
 
 namespace meshccl {
 
+// The one algorithm that is not ours. It serves CUDA tensors alone.
+constexpr std::string_view kNccl = "nccl";
+
+inline bool has_schedule(const Spec& spec) {
+  return spec.name() != kNccl;
+}
+
 // A family without parameters sets the first three members only.
 struct Family {
   std::string name;

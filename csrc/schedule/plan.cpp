@@ -174,6 +174,7 @@ Plan make_plan(const Schedule& schedule, const Problem& problem, bool premultipl
   for (const Lane& lane : schedule.lanes) {
     plan.lanes.push_back(translate(lane, table));
     plan.width = std::max(plan.width, lane.width);
+    plan.degree = std::max(plan.degree, lane.degree);
   }
   // The scaled input may fill a scratch slot for every block.
   if (premultiply) plan.width = std::max(plan.width, ceil_div(schedule.blocks, kScratchPerWidth));

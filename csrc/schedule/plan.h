@@ -60,7 +60,8 @@ struct Plan {
   Problem problem;
   int rank = 0;
   int vector_blocks = 0;
-  int width = 1;  // the same on every rank
+  int width = 1;   // the same on every rank
+  int degree = 1;  // likewise
   int scratch_slots = 0;
   std::vector<PlanBlock> blocks{};  // those that this rank touches
   std::vector<PlanLane> lanes{};

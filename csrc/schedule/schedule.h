@@ -36,7 +36,8 @@ struct Round {
 // One rank's rounds. A rank that sits a round out has an empty one.
 struct Lane {
   int rank = 0;
-  int width = 1;  // no message of any rank has more blocks; slices are sized by it
+  int width = 1;   // no message of any rank has more blocks; slices are sized by it
+  int degree = 1;  // in no round does any rank hear from, or send to, more peers
   std::vector<Round> rounds{};
 };
 

@@ -130,6 +130,8 @@ class Simulation {
                "cannot send to rank ", peer);
         expect(ranks_[peer].inbox.emplace(rank_, message).second, Flaw::deadlock,
                "sends twice to rank ", peer, ", and a channel holds one message");
+        expect(count_of(ranks_[peer].inbox) <= plan().degree, Flaw::malformed, "rank ", peer,
+               " hears from too many peers at once; declare a greater degree");
       }
     }
   }
@@ -262,11 +264,12 @@ void check_shapes(std::span<const Plan> plans) {
     const bool agrees =
         plan.rank == rank && plan.problem.ranks == count_of(plans) &&
         plan.vector_blocks == plans[0].vector_blocks && plan.width == plans[0].width &&
+        plan.degree == plans[0].degree &&
         std::ranges::equal(plan.lanes, plans[0].lanes, {}, &PlanLane::size, &PlanLane::size);
     if (!agrees) {
       throw FlawedPlan(Flaw::malformed,
                        concat("rank ", rank, " differs from rank 0 in its blocks, ",
-                              "width, lanes or number of rounds"));
+                              "width, degree, lanes or number of rounds"));
     }
     if (plan.scratch_slots > kScratchPerWidth * plan.width) {
       throw FlawedPlan(Flaw::malformed, concat("rank ", rank, " needs ", plan.scratch_slots,

@@ -20,6 +20,8 @@ struct Topology {
   Link local;                          // within a host: each rank has a port of its own
   Link network;                        // between hosts: a host's ranks share one port
   double reduce_seconds_per_byte = 0;  // γ
+  Link nccl{};                         // its own collectives, each as if it were one round
+  bool nccl_may_win = false;           // by enough to be worth its memory
 
   int ranks() const { return static_cast<int>(host_of_rank.size()); }
   bool same_host(int rank, int other) const { return host_of_rank[rank] == host_of_rank[other]; }
@@ -27,7 +29,13 @@ struct Topology {
   std::vector<int> ranks_beside(int rank) const;  // those on its host, itself included
 };
 
-// Typical figures for ranks on these hosts.
-Topology typical_topology(Device device, std::vector<int> host_of_rank);
+// Typical figures for CPU memory on these hosts.
+Topology cpu_topology(std::vector<int> host_of_rank);
+
+// How the GPUs within a host exchange data.
+enum class Fabric : uint8_t { peer_memory, nvswitch, host_memory, shared_gpu };
+
+// Typical figures for GPUs, with NCCL's sends and receives between hosts.
+Topology gpu_topology(Fabric fabric, std::vector<int> host_of_rank);
 
 }  // namespace meshccl

@@ -3,8 +3,8 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "torch/cpu_work.h"
 #include "torch/errors.h"
+#include "torch/host_work.h"
 #include "torch/interpreter.h"
 #include "torch/store.h"
 
@@ -17,13 +17,24 @@ Milliseconds bounded(Milliseconds timeout) {
   return timeout > kNoTimeout ? std::min(timeout, kLongest) : kLongest;
 }
 
+// The caller is told of the group's failure, if that is what `action` throws.
+template <class Action>
+auto reporting(Communicator& core, Action action) {
+  try {
+    return with_torch_errors(action);
+  } catch (const c10::DistBackendError&) {
+    core.note_failure_reported();
+    throw;
+  }
+}
+
 }  // namespace
 
-Backend::Backend(StorePtr store, int rank, int ranks, Milliseconds timeout)
-    : c10d::Backend(rank, ranks), timeout_(timeout) {
+Backend::Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu)
+    : c10d::Backend(rank, ranks), timeout_(timeout), gpu_options_(gpu) {
   TorchStore adapter(std::move(store));
-  const GroupOptions options{rank, ranks, bounded(timeout), Settings::from_environment(),
-                             check_interrupt};
+  const GroupOptions options{rank, ranks,          bounded(timeout), Settings::from_environment(),
+                             gpu,  check_interrupt};
   group_ = with_torch_errors([&] { return Group::join(adapter, options); });
 }
 
@@ -41,8 +52,6 @@ Backend::WorkPtr Backend::start(Request& request, c10d::OpType type, Millisecond
                                 bool is_async) {
   const std::shared_ptr<Communicator> core = communicator();
   CallTensors& tensors = request.tensors();
-  const c10::Device device = tensors.device();
-  const Spec* forced = forced_algorithm();
   require(!request.calls().empty(), tensors.call(), ": the list of tensors is empty");
   require(!is_handling_interrupt(), tensors.call(),
           ": called from a SIGINT handler while another call waits; set a flag in the handler, and "
@@ -50,28 +59,44 @@ Backend::WorkPtr Backend::start(Request& request, c10d::OpType type, Millisecond
   // In this mode torch registers every call's Work, and would use a null one.
   is_async = is_async || c10d::allow_inflight_collective_as_graph_input();
 
-  c10::SmallVector<Job, 1> jobs;
   for (Call& call : request.calls()) {
     call.timeout = bounded(timeout == c10d::kUnsetTimeout ? timeout_.load() : timeout);
-    jobs.push_back(device.is_cpu() ? core->prepare(std::move(call), forced)
-                                   : core->prepare_on_gpu(std::move(call), forced, device.index()));
   }
-
-  return with_torch_errors([&]() -> WorkPtr {
-    if (!device.is_cpu()) {
-      if (is_async) return streams_.submit(core, jobs, tensors, rank_, type);
-      streams_.run(*core, jobs, tensors);
-    } else if (is_async) {
-      auto work = c10::make_intrusive<CpuWork>(rank_, type, std::move(tensors));
-      core->submit({jobs.begin(), jobs.end()},
-                   std::bind_front(work->on_done(group_->completions()), rank_));
-      return work;
-    } else {
-      core->run(jobs);
-      tensors.finish();
-    }
-    return nullptr;
+  return reporting(*core, [&] {
+    if (tensors.device().is_cpu()) return start_on_cpu(*core, request, type, is_async);
+    return start_on_gpu(*core, request, type, is_async);
   });
+}
+
+Backend::WorkPtr Backend::start_on_cpu(Communicator& core, Request& request, c10d::OpType type,
+                                       bool is_async) {
+  const Spec* forced = forced_algorithm();
+  c10::SmallVector<Job, 1> jobs;
+  for (Call& call : request.calls()) jobs.push_back(core.prepare(std::move(call), forced));
+  if (!is_async) {
+    core.run(jobs);
+    request.tensors().finish();
+    return nullptr;
+  }
+  auto work = c10::make_intrusive<HostWork>(rank_, type, std::move(request.tensors()));
+  core.submit({jobs.begin(), jobs.end()},
+              std::bind_front(work->on_done(group_->completions()), rank_));
+  return work;
+}
+
+Backend::WorkPtr Backend::start_on_gpu(Communicator& core, Request& request, c10d::OpType type,
+                                       bool is_async) {
+  CallTensors& tensors = request.tensors();
+  c10::SmallVector<Job, 1> jobs;
+  for (Call& call : request.calls()) jobs.push_back({std::move(call)});
+  GpuCircuit& circuit =
+      core.prepare_on_gpu(jobs, forced_algorithm(), current_place(tensors.device()));
+  for (Job& job : jobs) {
+    if (job.workspace.bytes > 0) job.workspace = tensors.workspace(job.workspace.bytes);
+  }
+  if (is_async) return streams_.submit({circuit, jobs, tensors}, *group_, rank_, type);
+  streams_.run({circuit, jobs, tensors});
+  return nullptr;
 }
 
 Backend::WorkPtr Backend::transfer(c10d::OpType type, const Tensors& list, int peer, int tag) {
@@ -80,21 +105,33 @@ Backend::WorkPtr Backend::transfer(c10d::OpType type, const Tensors& list, int p
   require(list.size() == 1, tensors.call(), ": got ", list.size(), " tensors; pass one");
   require(type == c10d::OpType::RECVANYSOURCE || (peer >= 0 && peer < size_), tensors.call(),
           ": rank ", peer, " is not in the group; pass a rank from 0 to ", size_ - 1);
-  require(list[0].is_cpu(), tensors.call(), ": the tensor is on ", list[0].device(),
-          "; send and recv serve CPU tensors, so move it there, or use the backend "
-          "\"cpu:meshccl,cuda:nccl\"");
+  require(list[0].is_cpu() || peer != kAnySource,
+          "recv: a CUDA tensor cannot be received from any rank; pass `src`, or use a CPU tensor");
 
+  const std::shared_ptr<Communicator> core = communicator();
+  const Direction direction = sends ? Direction::send : Direction::receive;
   const Region data = sends ? tensors.read(list[0]) : tensors.write(list[0]);
-  auto work = c10::make_intrusive<CpuWork>(rank_, type, std::move(tensors));
-  with_torch_errors([&] {
-    communicator()->post({sends ? Direction::send : Direction::receive, peer, tag, data,
-                          bounded(timeout_), work->on_done(group_->completions())});
+  return reporting(*core, [&]() -> WorkPtr {
+    if (list[0].is_cpu()) {
+      auto work = c10::make_intrusive<HostWork>(rank_, type, std::move(tensors));
+      core->post(
+          {direction, peer, tag, data, bounded(timeout_), work->on_done(group_->completions())});
+      return work;
+    }
+    Job job{{.input = {data},
+             .output = {data},
+             .is_floating = can_be_nan(list[0].scalar_type()),
+             .timeout = bounded(timeout_)}};
+    GpuCircuit& circuit =
+        core->prepare_transfer_on_gpu(job, peer, direction, current_place(tensors.device()));
+    return streams_.submit({circuit, {&job, 1}, tensors}, *group_, rank_, type);
   });
-  return work;
 }
 
 c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
-  return c10::make_intrusive<OwnOptions>(getBackendName(), timeout_.load());
+  auto options = c10::make_intrusive<OwnOptions>(gpu_options_);
+  options->timeout = timeout_;
+  return options;
 }
 
 c10::intrusive_ptr<c10d::Backend> Backend::split(const StorePtr& store,
@@ -105,10 +142,12 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const StorePtr& store,
   if (store == last_split_store_.lock()) {
     if (auto child = last_split_.lock()) return child;
   }
+  const auto* own_options = dynamic_cast<const OwnOptions*>(options.get());
   c10::intrusive_ptr<c10d::Backend> child;
   without_gil([&] {
     child = c10::make_intrusive<Backend>(store, own - ranks.begin(), ranks.size(),
-                                         options ? options->timeout : timeout_.load());
+                                         options ? options->timeout : timeout_.load(),
+                                         own_options ? own_options->gpu : gpu_options_);
   });
   last_split_store_ = store;
   last_split_ = child;

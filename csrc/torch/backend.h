@@ -18,11 +18,13 @@ class Backend final : public c10d::Backend {
 
   // A class of our own, so that Python can deep-copy it, as torch does when it splits a group.
   struct OwnOptions : Options {
-    using Options::Options;
+    explicit OwnOptions(GpuOptions for_gpu) : Options("meshccl"), gpu(for_gpu) {}
+
+    GpuOptions gpu;
   };
 
   // Collective. Call it without the GIL.
-  Backend(StorePtr store, int rank, int ranks, Milliseconds timeout);
+  Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu);
   ~Backend() override;
 
   std::shared_ptr<Communicator> communicator() const;
@@ -86,9 +88,12 @@ class Backend final : public c10d::Backend {
 
   // Null for a blocking call, which torch accepts and which spares an allocation.
   WorkPtr start(Request& request, c10d::OpType type, Milliseconds timeout, bool is_async);
+  WorkPtr start_on_cpu(Communicator& core, Request& request, c10d::OpType type, bool is_async);
+  WorkPtr start_on_gpu(Communicator& core, Request& request, c10d::OpType type, bool is_async);
   WorkPtr transfer(c10d::OpType type, const Tensors& tensors, int peer, int tag);
 
   std::atomic<Milliseconds> timeout_;
+  GpuOptions gpu_options_;
   std::shared_ptr<Group> group_;
   GpuStreams streams_;
 

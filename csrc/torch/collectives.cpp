@@ -1,5 +1,6 @@
 // torch's collectives, each as a request to the core.
 #include "torch/backend.h"
+#include "torch/errors.h"
 
 namespace meshccl {
 
@@ -123,6 +124,7 @@ WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAl
 
 // NCCL's users expect a barrier to drain the GPU.
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
+  with_torch_errors([&] { communicator()->await_gpu_thread(); });
   streams_.synchronize();
   Request call = request(Collective::barrier);
   call.barrier();

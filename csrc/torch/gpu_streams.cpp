@@ -4,7 +4,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "torch/errors.h"
-#include "torch/interpreter.h"
+#include "torch/host_work.h"
 
 namespace meshccl {
 
@@ -36,8 +36,42 @@ c10::Stream current_stream(c10::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
+cuda::Stream handle_of(const c10::Stream& stream) {
+  return static_cast<cuda::Stream>(stream.native_handle());
+}
+
 uint64_t capture_of(const c10::Stream& stream) {
-  return cuda::capture_id(stream.device_index(), static_cast<cuda::Stream>(stream.native_handle()));
+  return cuda::capture_id(stream.device_index(), handle_of(stream));
+}
+
+// To torch, the id of a stream that it has not made is the stream's handle.
+c10::Stream side_stream(const GpuBatch& batch) {
+  const cuda::Stream handle = batch.circuit.side_stream();
+  const c10::Stream side(c10::Stream::UNSAFE, batch.tensors.device(),
+                         reinterpret_cast<c10::StreamId>(handle));
+  TORCH_CHECK(handle_of(side) == handle,
+              "meshccl: this torch numbers external streams in a new way");
+  return side;
+}
+
+// The side stream waits for the inputs only when the call's turn has come. Otherwise an earlier
+// call's later rounds would wait for them too.
+c10::intrusive_ptr<c10d::Work> defer(const GpuBatch& batch, const Group& group, int rank,
+                                     c10d::OpType type) {
+  const c10::Stream side = side_stream(batch);
+  const auto inputs_ready = std::make_shared<c10::Event>(side.device_type());
+  inputs_ready->record(current_stream(side.device()));
+
+  auto work = c10::make_intrusive<HostWork>(rank, type, std::move(batch.tensors));
+  const auto finish = [side, tensors = &work->tensors()] {  // which `on_done` keeps alive
+    const c10::StreamGuard on_side(side);
+    tensors->finish();
+  };
+  batch.circuit.submit({batch.jobs.begin(), batch.jobs.end()},
+                       {.before = [inputs_ready, side] { inputs_ready->block(side); },
+                        .after = finish,
+                        .on_done = std::bind_front(work->on_done(group.completions()), rank)});
+  return work;
 }
 
 class GpuWork final : public c10d::Work {
@@ -48,20 +82,20 @@ class GpuWork final : public c10d::Work {
       : Work(rank, type),
         call_(std::move(call)),
         communicator_(std::move(communicator)),
-        future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
-                                                         std::vector{call_->device})) {
-    // It records on the devices of these storages, and a rank may have no output.
-    future_->markCompleted(tensors.outputs(), tensors.storages());
+        future_(tensors.make_future()) {
+    tensors.complete(*future_);
   }
 
   bool isCompleted() override { return call_->done.query(); }
   bool isSuccess() const override { return !exception(); }
 
   std::exception_ptr exception() const override {
+    const auto communicator = communicator_.lock();
     try {
-      if (const auto communicator = communicator_.lock()) communicator->throw_if_failed();
+      if (communicator) communicator->throw_if_failed();
       return nullptr;
     } catch (const GroupError&) {
+      communicator->note_failure_reported();
       return as_torch_error(std::current_exception());
     }
   }
@@ -104,54 +138,56 @@ class GpuWork final : public c10d::Work {
 
 }  // namespace
 
-void GpuStreams::run(Communicator& communicator, std::span<Job> jobs, const CallTensors& tensors) {
-  const c10::Stream stream = current_stream(tensors.device());
-  communicator.launch(jobs, stream.device_index(), stream.native_handle());
-  tensors.finish();
+GpuPlace current_place(c10::Device device) {
+  return {device.index(), handle_of(current_stream(device))};
+}
+
+void GpuStreams::run(const GpuBatch& batch) {
+  const c10::Stream stream = current_stream(batch.tensors.device());
+  batch.circuit.run(batch.jobs, handle_of(stream));
+  batch.tensors.finish();
+  if (!batch.circuit.is_transfer()) {
+    const std::scoped_lock lock(mutex_);
+    latest_ = stream;
+  }
   release_finished(stream);
 }
 
-c10::intrusive_ptr<c10d::Work> GpuStreams::submit(const std::shared_ptr<Communicator>& communicator,
-                                                  std::span<Job> jobs, const CallTensors& tensors,
+c10::intrusive_ptr<c10d::Work> GpuStreams::submit(const GpuBatch& batch, const Group& group,
                                                   int rank, c10d::OpType type) {
-  const c10::Device device = tensors.device();
-  const c10::Stream side = side_stream(device);
-  c10::Event inputs_ready(device.type());
-  inputs_ready.record(current_stream(device));
+  if (!batch.circuit.launches_at_once()) return defer(batch, group, rank, type);
+  const c10::Stream side = side_stream(batch);
+  c10::Event inputs_ready(side.device_type());
+  inputs_ready.record(current_stream(side.device()));
   inputs_ready.block(side);
 
   const c10::StreamGuard on_side(side);
-  run(*communicator, jobs, tensors);
-  const auto call = std::make_shared<InFlight>(tensors);
+  run(batch);
+  const auto call = std::make_shared<InFlight>(batch.tensors);
   call->done.record(side);
   call->capture = capture_of(side);
   {
     const std::scoped_lock lock(mutex_);
-    in_flight_.push_back(call);
+    in_flight_[&batch.circuit].push_back(call);
   }
-  return c10::make_intrusive<GpuWork>(rank, type, call, communicator, tensors);
-}
-
-c10::Stream GpuStreams::side_stream(c10::Device device) {
-  const std::scoped_lock lock(mutex_);
-  if (!side_ || side_->device() != device) {
-    side_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true);
-  }
-  return *side_;
+  return c10::make_intrusive<GpuWork>(rank, type, call, group.communicator(), batch.tensors);
 }
 
 // Calls that nobody waits for, as DDP's, let go of their tensors at a later call.
 void GpuStreams::release_finished(const c10::Stream& current) {
   std::vector<std::optional<CallTensors>> released;
   const std::scoped_lock lock(mutex_);
-  latest_ = current;
   if (in_flight_.empty() || capture_of(current) != 0) return;
-  while (!in_flight_.empty()) {
-    InFlight& oldest = *in_flight_.front();
-    if (oldest.is_held && oldest.capture == 0 && !oldest.done.query()) break;
-    released.push_back(oldest.take_tensors());
-    in_flight_.pop_front();
+  const cuda::RelaxedScope relaxed;
+  for (auto& [circuit, calls] : in_flight_) {
+    while (!calls.empty()) {
+      InFlight& oldest = *calls.front();
+      if (oldest.is_held && oldest.capture == 0 && !oldest.done.query()) break;
+      released.push_back(oldest.take_tensors());
+      calls.pop_front();
+    }
   }
+  std::erase_if(in_flight_, [](const auto& entry) { return entry.second.empty(); });
 }
 
 void GpuStreams::synchronize() {

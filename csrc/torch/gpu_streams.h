@@ -5,36 +5,47 @@
 #include <c10/core/Event.h>
 
 #include <list>
+#include <map>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "comm/communicator.h"
+#include "torch/group.h"
 #include "torch/tensors.h"
 
 namespace meshccl {
 
+// The current stream of that GPU.
+GpuPlace current_place(c10::Device device);
+
+// Calls that were prepared, and where they run.
+struct GpuBatch {
+  GpuCircuit& circuit;
+  std::span<Job> jobs;
+  CallTensors& tensors;
+};
+
 class GpuStreams {
  public:
   // On the caller's stream.
-  void run(Communicator& communicator, std::span<Job> jobs, const CallTensors& tensors);
+  void run(const GpuBatch& batch);
 
-  // On a side stream that first waits for the caller's. `wait()` blocks a stream, not the host.
-  c10::intrusive_ptr<c10d::Work> submit(const std::shared_ptr<Communicator>& communicator,
-                                        std::span<Job> jobs, const CallTensors& tensors, int rank,
+  // On the circuit's stream, which first waits for the caller's. `wait()` blocks a stream and not
+  // the host, unless the circuit has to wait for peers on the host.
+  c10::intrusive_ptr<c10d::Work> submit(const GpuBatch& batch, const Group& group, int rank,
                                         c10d::OpType type);
 
-  // Blocks the host until the current stream and the group's calls are done, if it has made any.
+  // Blocks the host until the current stream and the group's collectives are done, if it has
+  // launched any.
   void synchronize();
 
   struct InFlight;
 
  private:
-  c10::Stream side_stream(c10::Device device);
   void release_finished(const c10::Stream& current);
 
   std::mutex mutex_;
-  std::optional<c10::Stream> side_;
-  std::optional<c10::Stream> latest_;  // of the latest call, which follows all earlier ones
-  std::list<std::shared_ptr<InFlight>> in_flight_;
+  std::optional<c10::Stream> latest_;  // of the latest collective, which follows all earlier ones
+  std::map<const GpuCircuit*, std::list<std::shared_ptr<InFlight>>> in_flight_;
 };
 
 }  // namespace meshccl

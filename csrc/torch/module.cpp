@@ -1,5 +1,6 @@
 // meshccl._C. It is private: python/meshccl wraps it, and _C.pyi there types it.
 #include <pybind11/chrono.h>
+#include <pybind11/functional.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -13,9 +14,13 @@ namespace {
 
 using ReleaseGil = py::call_guard<py::gil_scoped_release>;
 
-std::vector<std::string> algorithm_names(std::string_view collective, int ranks) {
+Device device_for(bool on_gpu) {
+  return on_gpu ? Device::cuda : Device::cpu;
+}
+
+std::vector<std::string> algorithm_names(std::string_view collective, int ranks, bool on_gpu) {
   std::vector<std::string> names;
-  for (const Spec& spec : all_algorithms(collective_named(collective), ranks)) {
+  for (const Spec& spec : all_algorithms(collective_named(collective), ranks, device_for(on_gpu))) {
     names.push_back(spec.text());
   }
   return names;
@@ -26,14 +31,17 @@ std::pair<std::string, double> choose_and_price(std::string_view collective, int
                                                 const std::optional<std::string>& algorithm) {
   const Problem problem{collective_named(collective), ranks, root};
   check(problem);
+  const std::vector<int> one_host(ranks);
   const Topology topology =
-      typical_topology(on_gpu ? Device::cuda : Device::cpu, std::vector<int>(ranks));
+      on_gpu ? gpu_topology(Fabric::peer_memory, one_host) : cpu_topology(one_host);
   const auto cheapest = [&] {
     const PriceList prices(problem.collective, topology);
     return prices.specs()[prices.cheapest(bytes)];
   };
   const Spec spec =
       algorithm ? fit(parse_algorithm(*algorithm), problem.collective, ranks) : cheapest();
+  require(runs_on(spec, device_for(on_gpu)), spec.text(),
+          " serves CUDA tensors alone; pass device=\"cuda\"");
   return {spec.text(), price(spec, problem, topology).seconds(bytes)};
 }
 
@@ -57,6 +65,11 @@ auto recent_calls(const Backend& backend) {
   return calls;
 }
 
+std::optional<std::string_view> cuda_path(const Backend& backend) {
+  const std::optional<cuda::Path> path = backend.communicator()->gpu_path();
+  return path ? std::optional(name_of(*path)) : std::nullopt;
+}
+
 // Returns the spec that was forced before.
 std::optional<std::string> force(const std::optional<std::string>& algorithm) {
   const Spec* before = forced_algorithm();
@@ -68,6 +81,18 @@ std::optional<std::string> force(const std::optional<std::string>& algorithm) {
 void bind_options(py::module_& module) {
   py::class_<Backend::OwnOptions, Backend::Options, c10::intrusive_ptr<Backend::OwnOptions>>(
       module, "Options")
+      .def(py::init([](bool is_high_priority, int max_blocks) {
+        return c10::make_intrusive<Backend::OwnOptions>(GpuOptions{is_high_priority, max_blocks});
+      }))
+      .def_property_readonly(
+          "is_high_priority_stream",
+          [](const Backend::OwnOptions& options) { return options.gpu.is_high_priority; })
+      .def_property_readonly("max_sms",
+                             [](const Backend::OwnOptions& options) {
+                               return options.gpu.max_blocks > 0
+                                          ? std::optional(options.gpu.max_blocks)
+                                          : std::nullopt;
+                             })
       .def("__deepcopy__", [](const Backend::OwnOptions& options, const py::dict& /*memo*/) {
         return c10::make_intrusive<Backend::OwnOptions>(options);
       });
@@ -75,11 +100,13 @@ void bind_options(py::module_& module) {
 
 void bind_backend(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-      .def(py::init([](Backend::StorePtr store, int rank, int ranks, Milliseconds timeout) {
+      .def(py::init([](Backend::StorePtr store, int rank, int ranks, Milliseconds timeout,
+                       const Backend::OwnOptions& options) {
         const py::gil_scoped_release release;
-        return c10::make_intrusive<Backend>(std::move(store), rank, ranks, timeout);
+        return c10::make_intrusive<Backend>(std::move(store), rank, ranks, timeout, options.gpu);
       }))
       .def("history", recent_calls, ReleaseGil())
+      .def("cuda_path", cuda_path, ReleaseGil())
       .def_property_readonly("options", &Backend::getBackendOptions)
       // new_group calls this on the ranks that it leaves out.
       .def("perform_nocolor_split", [](const Backend&, const py::object& /*device*/) {});
@@ -99,7 +126,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("messages", messages, ReleaseGil());
   module.def("force", force);
 
-  module.def("set_kernel_file", cuda::set_kernel_file);
+  module.def("set_kernel_finder", cuda::set_kernel_finder);
   module.def("substitute_library", substitute_library);
   module.def("use_emulated_gpu", [] { gpu_device_type() = c10::kPrivateUse1; });
 }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "torch/gpu_streams.h"
 
 namespace meshccl {
 namespace {
@@ -42,8 +43,12 @@ double premul_factor(const TorchOp& op) {
   const auto* given = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
   require(given != nullptr,
           "PREMUL_SUM has no factor; make it with dist.ReduceOp.PREMUL_SUM(factor)");
-  return given->tensor_factor.defined() ? given->tensor_factor.item<double>()
-                                        : given->double_factor;
+  const at::Tensor& factor = given->tensor_factor;
+  if (!factor.defined()) return given->double_factor;
+  require(factor.is_cpu() || !current_place(factor.device()).is_captured(),
+          "PREMUL_SUM reads its factor back from the GPU, which a CUDA graph cannot replay; pass a "
+          "number");
+  return factor.item<double>();
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ Call& Request::add(const at::Tensor& typical) {
   const at::ScalarType dtype = typical.scalar_type();
   call.collective = collective_;
   call.root = root_;
-  call.is_floating = c10::isFloatingType(dtype) || c10::isComplexType(dtype);
+  call.is_floating = can_be_nan(dtype);
   call.dtype_name = c10::toString(dtype);
   if (op_ != nullptr) set_reduction(call, dtype, *op_, ranks_);
   return call;

@@ -94,12 +94,29 @@ Region CallTensors::stage(const at::Tensor& tensor, bool keeps_values) {
   return {static_cast<std::byte*>(plain.data_ptr()), plain.nbytes()};
 }
 
-std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> CallTensors::storages() const {
-  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> all;
+Region CallTensors::workspace(size_t bytes) {
+  const BelowAutograd guard;
+  const auto options = at::TensorOptions(at::kByte).device(device());
+  const at::Tensor& memory =
+      inputs_.emplace_back(at::empty({static_cast<int64_t>(bytes)}, options));
+  return {static_cast<std::byte*>(memory.data_ptr()), bytes};
+}
+
+// Without its device, a future would silently order no streams.
+c10::intrusive_ptr<c10::ivalue::Future> CallTensors::make_future() const {
+  const std::vector<c10::Device> devices(device().is_cpu() ? 0 : 1, device());
+  return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+}
+
+// It records on the devices of the storages that it is given, and a rank may have no output.
+void CallTensors::complete(c10::ivalue::Future& future) const {
+  if (device().is_cpu()) return future.markCompleted(outputs());
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> storages;
   for (const Tensors* tensors : {&inputs_, &outputs_}) {
-    for (const at::Tensor& tensor : *tensors) all.push_back(tensor.storage().getWeakStorageImpl());
+    for (const at::Tensor& tensor : *tensors)
+      storages.push_back(tensor.storage().getWeakStorageImpl());
   }
-  return all;
+  future.markCompleted(outputs(), std::move(storages));
 }
 
 void CallTensors::finish() const {

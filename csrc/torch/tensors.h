@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
 #include "schedule/binding.h"
 
@@ -9,6 +10,10 @@ namespace meshccl {
 
 // The device type that the CUDA executor serves. The tests' emulated GPU changes it.
 c10::DeviceType& gpu_device_type();
+
+inline bool can_be_nan(at::ScalarType dtype) {
+  return c10::isFloatingType(dtype) || c10::isComplexType(dtype);
+}
 
 class CallTensors {
  public:
@@ -29,6 +34,9 @@ class CallTensors {
   // For an input that shares memory with an output.
   Region read_copy(const at::Tensor& tensor);
 
+  // Memory on the tensors' device that lasts as long as they do.
+  Region workspace(size_t bytes);
+
   // Moves staged results into the caller's tensors.
   void finish() const;
 
@@ -36,8 +44,9 @@ class CallTensors {
   c10::Device device() const { return device_.value_or(c10::kCPU); }
   std::vector<at::Tensor> outputs() const { return {outputs_.begin(), outputs_.end()}; }
 
-  // Of inputs and outputs alike.
-  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> storages() const;
+  // A future for the outputs. Completing it records an event on the current stream.
+  c10::intrusive_ptr<c10::ivalue::Future> make_future() const;
+  void complete(c10::ivalue::Future& future) const;
 
  private:
   void admit(const at::Tensor& tensor);

@@ -3,7 +3,8 @@
 from meshccl._backend import register as _register
 from meshccl._calls import Call, algorithm, history
 from meshccl._explain import Message, Plan, algorithms, explain
+from meshccl._options import Options
 
-__all__ = ["Call", "Message", "Plan", "algorithm", "algorithms", "explain", "history"]
+__all__ = ["Call", "Message", "Options", "Plan", "algorithm", "algorithms", "explain", "history"]
 
 _register()

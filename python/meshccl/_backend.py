@@ -6,7 +6,9 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import _DistributedBackendOptions
 
-from meshccl._loader import native, provide_kernels
+from meshccl._kernels import find_kernels
+from meshccl._loader import native
+from meshccl._options import options_from
 
 NAME = "meshccl"
 
@@ -16,14 +18,14 @@ def _has_gpu() -> bool:
     return torch.cuda.device_count() > 0 and torch.version.hip is None
 
 
-def create(options: _DistributedBackendOptions, _group_options: object) -> native.Backend:
-    if _has_gpu():
-        provide_kernels()
-    return native.Backend(options.store, options.group_rank, options.group_size, options.timeout)
+def create(group: _DistributedBackendOptions, pg_options: object) -> native.Backend:
+    options = options_from(pg_options)
+    return native.Backend(group.store, group.group_rank, group.group_size, group.timeout, options)
 
 
 def register() -> None:
     # "cuda" only where there is one, or parts of torch would put their tensors on it.
     devices = ["cpu", "cuda"] if _has_gpu() else ["cpu"]
     dist.Backend.register_backend(NAME, create, extended_api=True, devices=devices)
+    native.set_kernel_finder(find_kernels)
     atexit.register(native.close_all_groups)

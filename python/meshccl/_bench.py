@@ -115,7 +115,13 @@ def _run(options: argparse.Namespace) -> None:
     if options.device == "cuda" and not torch.cuda.is_available():
         raise ValueError("torch finds no GPU; pass --device cpu")
     # Refuses a bad root or algorithm before any rank starts.
-    explain(options.collective, ranks, algorithm=options.algorithm, root=options.root)
+    explain(
+        options.collective,
+        ranks,
+        algorithm=options.algorithm,
+        device=options.device,
+        root=options.root,
+    )
     run_on_ranks(functools.partial(_bench_on_rank, options), ranks)
 
 

@@ -24,7 +24,8 @@ OLDEST_TORCH = (2, 11)
 # A cubin also serves later minor versions; the PTX serves whatever comes next.
 GPU_ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_100", "sm_120")
 OLDEST_PTX = "compute_75"
-NVCC_FLAGS = ("-std=c++20", "--expt-relaxed-constexpr", "-fmad=false", f"-I{SOURCES}")
+KERNEL_FLAGS = ("-std=c++20", "-fmad=false", f"-I{SOURCES}")
+NVCC_FLAGS = (*KERNEL_FLAGS, "--expt-relaxed-constexpr")
 KERNEL_SOURCE = SOURCES / "kernels" / "device" / "kernels.cu"
 
 
@@ -65,9 +66,13 @@ def binding_name(torch: Torch) -> str:
     return f"binding-{torch.version}-{_digest(SOURCES.rglob('*'), torch.git_version, python)}.so"
 
 
-def kernels_name() -> str:
+def kernels_digest() -> str:
     sources = [*KERNEL_SOURCE.parent.iterdir(), *(SOURCES / "kernels").glob("*.h")]
-    return f"kernels-{_digest(sources, GPU_ARCHITECTURES)}.fatbin"
+    return _digest(sources, GPU_ARCHITECTURES)
+
+
+def kernels_name() -> str:
+    return f"kernels-{kernels_digest()}.fatbin"
 
 
 def run_tool(command: Sequence[str | Path]) -> str:

@@ -40,8 +40,7 @@ class Plan:
 def algorithms(collective: str, ranks: int, *, device: str | torch.device = "cpu") -> list[str]:
     """Every spec that can serve `collective` at this rank count."""
     check_string("collective", collective, "all_reduce")
-    _is_gpu(device)  # both executors run every algorithm
-    return native.algorithms(collective, _whole_number("ranks", ranks, bits=31))
+    return native.algorithms(collective, _whole_number("ranks", ranks, bits=31), _is_gpu(device))
 
 
 def explain(

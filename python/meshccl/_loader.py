@@ -18,12 +18,12 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "meshccl"
 
 
-def _find(name: str) -> Path | None:
+def find_built(name: str) -> Path | None:
     places = (_build.PACKAGE / "_prebuilt" / name, _cache_folder() / name)
     return next((place for place in places if place.exists()), None)
 
 
-def _build_once(name: str, what: str, build: Callable[[Path], Path]) -> Path:
+def build_once(name: str, what: str, build: Callable[[Path], Path]) -> Path:
     """Of ranks that start together, one builds. The lock dies with its holder."""
     target = _cache_folder() / name
     try:
@@ -46,7 +46,7 @@ def _build_once(name: str, what: str, build: Callable[[Path], Path]) -> Path:
 def _load_binding() -> ModuleType:
     torch = _build.Torch.installed()
     name = _build.binding_name(torch)
-    path = _find(name) or _build_once(
+    path = find_built(name) or build_once(
         name,
         f"its binding for torch {torch.version}",
         functools.partial(_build.build_binding, torch),
@@ -65,20 +65,4 @@ else:
     native = _load_binding()
 
 
-@functools.cache
-def provide_kernels() -> None:
-    """Tells the binding where the CUDA kernels are. Without them it refuses CUDA tensors."""
-    name = _build.kernels_name()
-    path = _find(name)
-    if path is None and (nvcc := _build.find_nvcc()):
-        try:
-            path = _build_once(
-                name, "its CUDA kernels", functools.partial(_build.build_kernels, nvcc)
-            )
-        except _build.BuildError as error:  # the job may use CPU tensors alone
-            print(error, file=sys.stderr)
-    if path is not None:
-        native.set_kernel_file(str(path))
-
-
-__all__ = ["native", "provide_kernels"]
+__all__ = ["build_once", "find_built", "native"]

@@ -32,6 +32,7 @@ def test_every_algorithm_passes_the_verifier(ranks):
         ("two_messages", "deadlock"),
         ("send_to_self", "malformed"),
         ("round_short_on_one", "malformed"),
+        ("too_many_peers", "malformed"),
         ("too_wide", "malformed"),
         ("block_not_held", "undefined"),
         ("false_reply", "malformed"),

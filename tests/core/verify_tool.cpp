@@ -126,6 +126,11 @@ std::map<std::string, Mistake> schedule_mistakes() {
           std::vector<Combine>& combines = rounds(s, 1)[0].combines;
           combines.push_back({combines[0].blocks, {1}});
         }}},
+      {"too_many_peers",
+       {all_gather, "direct",
+        [](Schedules& s) {
+          for (Schedule& one : s) one.lanes[0].degree = 1;
+        }}},
       {"too_wide",
        {all_gather, "halving_doubling",
         [](Schedules& s) {

@@ -1,5 +1,4 @@
-// One track's channels to its peers. Thread i keeps the flags and counters of the channel to rank
-// i.
+// One track's channels. Thread i keeps the flags and counters of the channel to rank i.
 #pragma once
 
 #include "kernels/device/protocols.cuh"
@@ -17,21 +16,32 @@ class Channels {
   MESHCCL_DEVICE u64 next_received(u32 peer) const { return counts_.of[peer].received; }
 
   MESHCCL_DEVICE u8* outgoing_slot(u32 peer) const {
-    return launch_.arenas[peer] + slot_offset(launch_.rank, next_sent(peer));
+    return slot(peer, launch_.rank, next_sent(peer));
   }
 
   MESHCCL_DEVICE const u8* incoming_slot(u32 peer) const {
-    return launch_.arenas[launch_.rank] + slot_offset(peer, next_received(peer));
+    return slot(launch_.rank, peer, next_received(peer));
   }
 
   // Called by thread `peer` alone. The counts change only between barriers that keep the other
   // threads from reading them.
+  //
+  // A kernel takes the counters away while it runs. The host cannot order a graph's replay among
+  // other calls, so this is how one that overlaps another is found out.
   MESHCCL_DEVICE bool open(u32 peer) {
-    counts_.of[peer] = load(counters(peer));
-    return !has_given_up(launch_, peer);
+    const u64 sent = exchange_relaxed(&counters(peer)->sent, kTaken);
+    const u64 received = exchange_relaxed(&counters(peer)->received, kTaken);
+    counts_.of[peer] = {sent, received};
+    if (has_given_up(launch_, peer)) return false;
+    if (sent != kTaken && received != kTaken) return true;
+    report(launch_, FaultKind::overlap, launch_.rank);
+    return false;
   }
 
-  MESHCCL_DEVICE void close(u32 peer) { store(counters(peer), counts_.of[peer]); }
+  MESHCCL_DEVICE void close(u32 peer) {
+    store_relaxed(&counters(peer)->sent, counts_.of[peer].sent);
+    store_relaxed(&counters(peer)->received, counts_.of[peer].received);
+  }
 
   MESHCCL_DEVICE bool await_room(u32 peer) const {
     const u64* consumed = &flags(launch_.rank, peer)->consumed;
@@ -65,13 +75,16 @@ class Channels {
 
  private:
   static constexpr int kProtocol = int(Wire::kProtocol);
+  static constexpr u64 kTaken = ~u64{0};
 
   struct Counts {
     Counters of[kMaxRanks];
   };
 
-  MESHCCL_DEVICE u64 slot_offset(u32 sender, u64 message) const {
-    return launch_.geometry.slot_offset(Wire::kProtocol, track_index(), sender, message % kSlots);
+  MESHCCL_DEVICE u8* slot(u32 owner, u32 writer, u64 message) const {
+    const u32 peer = writer < owner ? writer : writer - 1;
+    return launch_.arenas[owner] +
+           launch_.geometry.slot_offset(Wire::kProtocol, track_index(), peer, message % kSlots);
   }
 
   MESHCCL_DEVICE Flags* flags(u32 owner, u32 writer) const {
@@ -79,7 +92,7 @@ class Channels {
   }
 
   MESHCCL_DEVICE Counters* counters(u32 peer) const {
-    return &head_of(launch_, launch_.rank)->counters[kProtocol][track_index()][peer];
+    return &reinterpret_cast<DeskHead*>(launch_.desk)->counters[kProtocol][track_index()][peer];
   }
 
   const Launch& launch_;

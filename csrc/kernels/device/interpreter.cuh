@@ -3,7 +3,8 @@
 #pragma once
 
 #include "kernels/device/channels.cuh"
-#include "kernels/device/packs.cuh"
+#include "kernels/device/ranges.cuh"
+#include "kernels/device/slices.cuh"
 
 namespace meshccl::device {
 
@@ -11,18 +12,21 @@ template <class Wire, class Element>
 class Interpreter {
  public:
   MESHCCL_DEVICE explicit Interpreter(const Launch& launch)
-      : launch_(launch), program_(launch.program), channels_(launch) {}
+      : launch_(launch), program_(launch.program), channels_(launch), slices_(launch) {}
 
   MESHCCL_DEVICE void run() {
     const u32 peer = thread_index();
     const bool keeps_channel = peer < launch_.geometry.ranks;
     const u32 lane = track_index() % program_.lane_count;
 
-    bool ok = barrier_all(!keeps_channel || channels_.open(peer));
-    for (pass_ = track_index(); ok && pass_ < launch_.passes; pass_ += track_count()) {
+    bool ok = !keeps_channel || channels_.open(peer);
+    for (u32 pass = track_index(); pass < launch_.passes; pass += track_count()) {
+      slices_.turn_to(pass);
+      ok = barrier_all(ok);
       for (u32 i = program_.first_round[lane]; ok && i < program_.first_round[lane + 1]; ++i) {
         ok = run_round(program_.rounds[i]);
       }
+      if (!ok) break;
     }
     if (keeps_channel) channels_.close(peer);
     if (!ok) poison_outputs();
@@ -31,9 +35,6 @@ class Interpreter {
  private:
   using Move = Program::Move;
   using Step = Program::Step;
-
-  // Narrow elements take many registers a pack.
-  static constexpr int kReduceUnroll = Total<Element>::kCount > 8 ? 1 : Wire::kPacksInFlight;
 
   struct Message {
     bool exists = false;
@@ -82,7 +83,7 @@ class Interpreter {
   MESHCCL_DEVICE u32 signature_of(Step step) const {
     u64 hash = launch_.signature;
     for (u32 i = 0; i < step.move_count; ++i) {
-      hash = hash * 31 + launch_.blocks[move_of(step, i).block].bytes;
+      hash = hash * 31 + slices_[move_of(step, i).block].block_bytes;
     }
     return u32(hash) ^ u32(hash >> 32);
   }
@@ -92,7 +93,7 @@ class Interpreter {
     for (u32 i = 0; i < step.move_count; ++i) {
       if (slice_bytes(move_of(step, i).block) > 0) return false;
     }
-    return pass_ > 0 && step.move_count > 0;
+    return !slices_.is_first() && step.move_count > 0;
   }
 
   MESHCCL_DEVICE void send(Step step) const {
@@ -102,7 +103,7 @@ class Interpreter {
       const Move move = move_of(step, i);
       const u32 bytes = slice_bytes(move.block);
       const u8* from = address(move.block, move.from);
-      for_packs<Wire::kPacksInFlight>(bytes, [&](const auto& each) {
+      for_packs<Wire::kPacksInFlight>(Crew::of_track(), bytes, [&](const auto& each) {
         Pack packs[Wire::kPacksInFlight];
         each([&](int k, u32 index) { packs[k] = load_pack(from, bytes, index); });
         for (u32 j = 0; j < step.rank_count; ++j) {
@@ -125,47 +126,19 @@ class Interpreter {
     u32 first_pack = 0;
     for (u32 i = 0; ok && i < step.move_count; ++i) {
       const Move move = move_of(step, i);
-      const bool is_copy = step.rank_count == 1 && move.scale == Program::Scale::none;
-      ok = is_copy ? copy(rank_of(step, 0), move, first_pack) : reduce(step, move, first_pack);
-      first_pack += packs_in(slice_bytes(move.block));
-    }
-    return ok;
-  }
-
-  MESHCCL_DEVICE bool copy(u32 source, Move move, u32 first_pack) const {
-    const u32 bytes = slice_bytes(move.block);
-    u8* to = address(move.block, move.to);
-    if (source == launch_.rank && to == address(move.block, move.from)) return true;
-    bool ok = true;
-    for_packs<Wire::kPacksInFlight>(bytes, [&](const auto& each) {
-      Pack packs[Wire::kPacksInFlight] = {};
-      ok = ok && read(source, move, first_pack, each, packs);
-      each([&](int k, u32 index) { store_pack(to, bytes, index, packs[k]); });
-    });
-    return ok;
-  }
-
-  MESHCCL_DEVICE bool reduce(Step step, Move move, u32 first_pack) const {
-    const Reduction& reduction = launch_.reduction;
-    const u32 bytes = slice_bytes(move.block);
-    u8* to = address(move.block, move.to);
-    bool ok = true;
-    for_packs<kReduceUnroll>(bytes, [&](const auto& each) {
-      Total<Element> totals[kReduceUnroll] = {};
-      for (u32 j = 0; j < step.rank_count; ++j) {
-        Pack packs[kReduceUnroll] = {};
+      const Folding folding{address(move.block, move.to), slice_bytes(move.block), step.rank_count,
+                            move.scale};
+      const auto read_source = [&](u32 j, const auto& each, Pack* packs) {
         ok = ok && read(rank_of(step, j), move, first_pack, each, packs);
-        each([&](int k, u32 /*index*/) {
-          if (j == 0) totals[k] = Total<Element>(packs[k]);
-          if (j > 0) totals[k].fold(reduction.op, Total<Element>(packs[k]));
-        });
+      };
+      const bool is_there = folding.is_copy() && rank_of(step, 0) == launch_.rank &&
+                            folding.target == address(move.block, move.from);
+      if (!is_there) {
+        fold_range<Element, Wire::kPacksInFlight>(Crew::of_track(), folding, launch_.reduction,
+                                                  read_source);
       }
-      each([&](int k, u32 index) {
-        if (move.scale == Program::Scale::multiply) totals[k].multiply(reduction.factor);
-        if (move.scale == Program::Scale::divide) totals[k].divide(reduction.divisor);
-        store_pack(to, bytes, index, totals[k].pack());
-      });
-    });
+      first_pack += packs_in(folding.bytes);
+    }
     return ok;
   }
 
@@ -188,64 +161,39 @@ class Interpreter {
     return ok;
   }
 
-  // All-ones is NaN in every floating-point format.
   MESHCCL_DEVICE void poison_outputs() {
     if (launch_.poison == Poison::nothing) return;
-    for (pass_ = track_index(); pass_ < launch_.passes; pass_ += track_count()) {
-      for (u32 block = 0; block < launch_.block_count; ++block) {
-        const Block& where = launch_.blocks[block];
-        const bool is_own = where.input == where.output && launch_.poison != Poison::all_blocks;
-        if (where.output == nullptr || is_own) continue;
-        const u32 bytes = slice_bytes(block);
-        for (u32 index = thread_index(); index < packs_in(bytes); index += thread_count()) {
-          store_pack(address(block, Program::kOutput), bytes, index, {{~0U, ~0U, ~0U, ~0U}});
-        }
+    for (u32 pass = track_index(); pass < launch_.passes; pass += track_count()) {
+      barrier();
+      slices_.turn_to(pass);
+      barrier();
+      for (u32 block = 0; block < program_.block_count; ++block) {
+        const Slice& slice = slices_[block];
+        const bool is_own = slice.input == slice.output && launch_.poison != Poison::all_blocks;
+        if (slice.output != nullptr && !is_own) fill_with_nan(slice.output, slice.bytes);
       }
     }
   }
 
-  // Deals the packs of a range to the threads, `kUnroll` at a time so that their loads overlap.
-  // `body(each)` gets one helping, and `each(f)` calls f(k, index) for the k-th pack in it.
-  template <int kUnroll, class Body>
-  static MESHCCL_DEVICE void for_packs(u32 bytes, Body body) {
-    const u32 packs = packs_in(bytes);
-    for (u32 first = thread_index(); first < packs; first += kUnroll * thread_count()) {
-      body([&](auto action) {
-#pragma unroll
-        for (int k = 0; k < kUnroll; ++k) {
-          const u32 index = first + k * thread_count();
-          if (index < packs) action(k, index);
-        }
-      });
-    }
-  }
-
-  static MESHCCL_DEVICE u32 packs_in(u32 bytes) { return (bytes + kPackBytes - 1) / kPackBytes; }
   MESHCCL_DEVICE u32 rank_of(Step step, u32 i) const { return program_.ranks[step.first_rank + i]; }
   MESHCCL_DEVICE Move move_of(Step step, u32 i) const {
     return program_.moves[step.first_move + i];
   }
 
-  MESHCCL_DEVICE u32 slice_bytes(u32 block) const {
-    const u64 offset = pass_ * launch_.slice_bytes;
-    const u64 bytes = launch_.blocks[block].bytes;
-    if (bytes <= offset) return 0;
-    return bytes - offset < launch_.slice_bytes ? u32(bytes - offset) : launch_.slice_bytes;
-  }
+  MESHCCL_DEVICE u32 slice_bytes(u32 block) const { return slices_[block].bytes; }
 
   MESHCCL_DEVICE u8* address(u32 block, u8 place) const {
-    const u64 offset = pass_ * launch_.slice_bytes;
-    if (place == Program::kInput) return const_cast<u8*>(launch_.blocks[block].input) + offset;
-    if (place == Program::kOutput) return launch_.blocks[block].output + offset;
+    if (place == Program::kInput) return const_cast<u8*>(slices_[block].input);
+    if (place == Program::kOutput) return slices_[block].output;
     const u64 slot = place - Program::kFirstScratchSlot;
-    return launch_.arenas[launch_.rank] + launch_.geometry.scratch_offset(track_index()) +
+    return launch_.desk + launch_.geometry.scratch_offset(Wire::kProtocol, track_index()) +
            slot * launch_.slice_bytes;
   }
 
   const Launch& launch_;
   const Program& program_;
   Channels<Wire> channels_;
-  u64 pass_ = 0;
+  Slices slices_;
 };
 
 }  // namespace meshccl::device

@@ -1,16 +1,34 @@
-// The entry points: meshccl_<protocol>_<dtype>. Calls that only move data use uint8.
+// The entry points. Calls that only move data use those for uint8.
+#include "kernels/device/chores.cuh"
 #include "kernels/device/interpreter.cuh"
 
-using meshccl::device::Bulk;
-using meshccl::device::Interpreter;
-using meshccl::device::Small;
+using namespace meshccl::device;
 
-#define MESHCCL_KERNELS_FOR(dtype, Element)                        \
-  MESHCCL_KERNEL(meshccl_small_##dtype, meshccl::device::Launch) { \
-    Interpreter<Small, Element>(arguments).run();                  \
-  }                                                                \
-  MESHCCL_KERNEL(meshccl_bulk_##dtype, meshccl::device::Launch) {  \
-    Interpreter<Bulk, Element>(arguments).run();                   \
+MESHCCL_KERNEL(meshccl_enter_nccl, NcclEntry) {
+  enter_nccl(arguments);
+}
+
+MESHCCL_KERNEL(meshccl_exit_nccl, NcclExit) {
+  exit_nccl(arguments);
+}
+
+MESHCCL_KERNEL(meshccl_write_labels, Labels) {
+  write_labels(arguments);
+}
+
+MESHCCL_KERNEL(meshccl_check_labels, Labels) {
+  check_labels(arguments);
+}
+
+#define MESHCCL_KERNELS_FOR(dtype, Element)       \
+  MESHCCL_KERNEL(meshccl_small_##dtype, Launch) { \
+    Interpreter<Small, Element>(arguments).run(); \
+  }                                               \
+  MESHCCL_KERNEL(meshccl_bulk_##dtype, Launch) {  \
+    Interpreter<Bulk, Element>(arguments).run();  \
+  }                                               \
+  MESHCCL_KERNEL(meshccl_fold_##dtype, Folds) {   \
+    run_folds<Element>(arguments);                \
   }
 
 MESHCCL_KERNELS_FOR(int8, signed char)

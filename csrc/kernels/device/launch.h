@@ -1,14 +1,12 @@
-// What the host hands a kernel, and the layout of the memory that ranks share.
-// Device code includes no system header, so that NVRTC can compile it.
+// What the host hands the interpreter, and the layout of the memory that its ranks share.
 #pragma once
 
-#include "kernels/reduction.h"
+#include "kernels/device/chores.h"
 
 namespace meshccl::device {
 
-constexpr int kMaxRanks = 16;
 constexpr int kMaxTracks = 32;  // a track is a thread block, with channels of its own to each peer
-constexpr int kMaxThreads = 512;
+constexpr int kMaxSmallTracks = 8;
 constexpr int kSlots = 2;  // messages that a channel holds
 
 // What one thread moves at a time: a 128-bit access.
@@ -29,64 +27,57 @@ struct alignas(128) Flags {
   u64 consumed;         // how many of the owner's messages the peer is done with
 };
 
-// The owner's alone. They live here, not in the arguments, so that a graph's replay advances them.
+// The start of each rank's arena, before the slots. Peers only write to an arena, and its owner
+// only reads what they write.
+struct ArenaHead {
+  Flags flags[kProtocolCount][kMaxTracks][kMaxRanks];
+  u64 faults[kMaxRanks];  // the fault that made each rank give up, or 0
+};
+
 struct Counters {
   u64 sent;
   u64 received;
 };
 
-// The start of each rank's arena. Peers only write to an arena; its owner only reads what they
-// write. The slots and the scratch follow, as Geometry says.
-struct ArenaHead {
-  Flags flags[kProtocolCount][kMaxTracks][kMaxRanks];
+// The start of a rank's desk, before the scratch: memory on its GPU that is its alone. Counters
+// live here, not in the arguments, so that a graph's replay advances them.
+struct DeskHead {
   Counters counters[kProtocolCount][kMaxTracks][kMaxRanks];
-  u64 faults[kMaxRanks];  // the fault that made each rank give up, or 0
 };
 
 // The same on every rank.
 struct Geometry {
   u32 ranks;
-  u32 tracks;
+  u32 bulk_tracks;
   u32 bulk_message_bytes;
-  u32 scratch_bytes;  // for each track
+  u32 scratch_messages;  // how many fit in a track's scratch
 
-  constexpr u64 slot_bytes(Protocol protocol) const {
-    return protocol == Protocol::small ? 2 * kSmallMessageBytes : bulk_message_bytes;
+  constexpr u32 tracks(Protocol protocol) const {
+    const bool is_capped = protocol == Protocol::small && bulk_tracks > kMaxSmallTracks;
+    return is_capped ? kMaxSmallTracks : bulk_tracks;
   }
 
-  constexpr u64 slot_offset(Protocol protocol, u32 track, u32 sender, u32 slot) const {
-    const u64 before = protocol == Protocol::small ? 0 : slots() * slot_bytes(Protocol::small);
-    const u64 index = (track * ranks + sender) * kSlots + slot;
-    return sizeof(ArenaHead) + before + index * slot_bytes(protocol);
+  constexpr u32 message_bytes(Protocol protocol) const {
+    return protocol == Protocol::small ? kSmallMessageBytes : bulk_message_bytes;
   }
 
-  constexpr u64 scratch_offset(u32 track) const {
-    return slot_offset(Protocol::bulk, tracks, 0, 0) + u64{track} * scratch_bytes;
+  // `peer` counts the ranks other than the arena's owner.
+  constexpr u64 slot_offset(Protocol protocol, u32 track, u32 peer, u32 slot) const {
+    constexpr u64 kSmallSlotBytes = u64{2} * kSmallMessageBytes;
+    const u64 index = (track * (ranks - 1) + peer) * kSlots + slot;
+    if (protocol == Protocol::small) return sizeof(ArenaHead) + index * kSmallSlotBytes;
+    const u64 small_slots = u64{tracks(Protocol::small)} * (ranks - 1) * kSlots;
+    return sizeof(ArenaHead) + small_slots * kSmallSlotBytes + index * bulk_message_bytes;
   }
 
-  constexpr u64 arena_bytes() const { return scratch_offset(tracks); }
-  constexpr u64 slots() const { return u64{tracks} * ranks * kSlots; }
-};
-
-enum class FaultKind : u8 { none, aborted, timeout, mismatch };
-
-// `reporter` gave up on `culprit`. It travels as one word.
-struct Fault {
-  FaultKind kind;
-  u8 reporter;
-  u8 culprit;
-
-  constexpr u64 word() const { return u64(kind) | u64{reporter} << 8 | u64{culprit} << 16; }
-
-  static constexpr Fault from_word(u64 word) {
-    return {FaultKind(u8(word)), u8(word >> 8), u8(word >> 16)};
+  constexpr u64 scratch_offset(Protocol protocol, u32 track) const {
+    const u64 small_bytes = u64{tracks(Protocol::small)} * kSmallMessageBytes;
+    const u64 before = protocol == Protocol::small ? 0 : small_bytes;
+    return sizeof(DeskHead) + (before + u64{track} * message_bytes(protocol)) * scratch_messages;
   }
-};
 
-// In host memory that the device maps, so that either side can use it while a kernel spins.
-struct Status {
-  u64 abort;  // set by the host
-  u64 fault;  // set by a kernel
+  constexpr u64 arena_bytes() const { return slot_offset(Protocol::bulk, bulk_tracks, 0, 0); }
+  constexpr u64 desk_bytes() const { return scratch_offset(Protocol::bulk, bulk_tracks); }
 };
 
 // A plan (schedule/plan.h), packed to travel in the kernel's arguments.
@@ -94,8 +85,14 @@ struct Program {
   static constexpr u8 kInput = 0;
   static constexpr u8 kOutput = 1;
   static constexpr u8 kFirstScratchSlot = 2;
+  static constexpr u8 kAbsent = 255;
 
-  enum class Scale : u8 { none, multiply, divide };
+  // Which part of the vector a block is, and which of this rank's input and output.
+  struct Block {
+    u8 in_vector;
+    u8 in_input;
+    u8 in_output;
+  };
 
   struct Move {
     u8 block;
@@ -119,38 +116,50 @@ struct Program {
   };
 
   static constexpr int kMaxLanes = 8;
+  static constexpr int kMaxBlocks = 2 * kMaxRanks;
+  static constexpr int kMaxRounds = 128;
   static constexpr int kMaxEntries = 200;
 
+  u8 block_count;
+  Block blocks[kMaxBlocks];
   u8 lane_count;
   u8 first_round[kMaxLanes + 1];
-  Round rounds[kMaxEntries];
+  Round rounds[kMaxRounds];
   Step steps[kMaxEntries];
   Move moves[kMaxEntries];
   u8 ranks[kMaxEntries];
 };
 
-struct Block {
+struct Span {
   const u8* input;
   u8* output;
-  u64 bytes;
+  u64 block_bytes;
+  u64 vector_bytes;
 };
 
 // When a kernel gives up, floating-point outputs become NaN, so that nothing trains on them.
 enum class Poison : u8 { nothing, received_blocks, all_blocks };
 
 struct Launch {
+  static constexpr int kMaxSpans = 40;
+
   u8* arenas[kMaxRanks];
+  u8* desk;
   Status* status;
   Geometry geometry;
   u32 rank;
   u32 signature;
   u64 timeout_ns;
-  u64 passes;
   u32 slice_bytes;
-  u32 block_count;
+  u32 passes;
   Reduction reduction;
   Poison poison;
-  Block blocks[2 * kMaxRanks];
+
+  // A lone call has a span for each block. Coalesced calls have one each, which is cut evenly, and
+  // take the passes up to their `end_passes`.
+  bool is_coalesced;
+  u32 end_passes[kMaxSpans];
+  Span spans[kMaxSpans];
   Program program;
 };
 

@@ -11,7 +11,7 @@ MESHCCL_DEVICE ArenaHead* head_of(const Launch& launch, u32 rank) {
 
 // Tells the host, this rank's other tracks and later kernels, and every peer.
 MESHCCL_DEVICE void report(const Launch& launch, FaultKind kind, u32 culprit) {
-  const u64 fault = Fault{kind, u8(launch.rank), u8(culprit)}.word();
+  const u64 fault = Fault{kind, u16(launch.rank), u16(culprit)}.word();
   store_relaxed(&launch.status->fault, fault);
 #pragma unroll 1
   for (u32 rank = 0; rank < launch.geometry.ranks; ++rank) {
@@ -27,6 +27,8 @@ MESHCCL_DEVICE bool has_given_up(const Launch& launch, u32 rank) {
 }
 
 MESHCCL_DEVICE bool should_give_up(const Launch& launch, u32 peer, u64 waited_ns) {
+  constexpr u64 kLongWaitNs = 100'000'000;  // after which the host asks whether the peer is alive
+  if (waited_ns > kLongWaitNs) store_relaxed(&launch.status->waiting_at_ns[peer], clock_ns());
 #pragma unroll 1
   for (u32 rank = 0; rank < launch.geometry.ranks; ++rank) {
     if (has_given_up(launch, rank)) return true;

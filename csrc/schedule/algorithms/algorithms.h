@@ -11,6 +11,7 @@ namespace meshccl {
 Family direct_family();
 Family halving_doubling_family();
 Family mesh_family();
+Family nccl_family();
 Family recursive_doubling_family();
 Family ring_family();
 Family tree_family();

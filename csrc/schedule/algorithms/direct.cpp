@@ -68,8 +68,8 @@ Spec one_shot() {
 
 Schedule build(const Spec& spec, const Problem& problem, int rank) {
   const auto [collective, ranks, root] = problem;
-  const auto lane = [&, alone = ranks == 1](const Round& round) {
-    return alone ? Lane{rank} : Lane{.rank = rank, .rounds = {round}};
+  const auto lane = [&, peers = ranks - 1](const Round& round) {
+    return peers == 0 ? Lane{rank} : Lane{.rank = rank, .degree = peers, .rounds = {round}};
   };
   if (shots(spec) == 1) return {1, {lane(reduce_in_one_shot(rank, ranks))}};
   switch (collective) {

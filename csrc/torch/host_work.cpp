@@ -1,15 +1,15 @@
-#include "torch/cpu_work.h"
+#include "torch/host_work.h"
 
 #include "base/clock.h"
 #include "torch/errors.h"
 
 namespace meshccl {
 
-CpuWork::CpuWork(int rank, c10d::OpType type, CallTensors tensors)
+HostWork::HostWork(int rank, c10d::OpType type, CallTensors tensors)
     : Work(rank, type), tensors_(std::move(tensors)) {}
 
-CpuWork::OnDone CpuWork::on_done(std::shared_ptr<Completions> completions) {
-  return [self = c10::intrusive_ptr<CpuWork>::reclaim_copy(this),
+HostWork::OnDone HostWork::on_done(std::shared_ptr<Completions> completions) {
+  return [self = c10::intrusive_ptr<HostWork>::reclaim_copy(this),
           completions = std::move(completions)](int peer, std::exception_ptr error) mutable {
     const bool has_future = self->conclude(peer, std::move(error));
     completions->post([work = std::move(self), has_future] {
@@ -18,10 +18,10 @@ CpuWork::OnDone CpuWork::on_done(std::shared_ptr<Completions> completions) {
   };
 }
 
-bool CpuWork::conclude(int peer, std::exception_ptr error) {
+bool HostWork::conclude(int peer, std::exception_ptr error) {
   peer_ = peer;
   try {
-    if (!error) tensors_.finish();
+    if (!error && tensors_.device().is_cpu()) tensors_.finish();
   } catch (const std::exception&) {
     error = std::current_exception();
   }
@@ -32,10 +32,10 @@ bool CpuWork::conclude(int peer, std::exception_ptr error) {
   return future_.defined();
 }
 
-c10::intrusive_ptr<c10::ivalue::Future> CpuWork::getFuture() {
+c10::intrusive_ptr<c10::ivalue::Future> HostWork::getFuture() {
   std::unique_lock lock(outcome_mutex_);
   if (future_) return future_;
-  future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+  future_ = tensors_.make_future();
   if (is_concluded_) {
     lock.unlock();
     complete_future();
@@ -46,16 +46,16 @@ c10::intrusive_ptr<c10::ivalue::Future> CpuWork::getFuture() {
   return future_;
 }
 
-void CpuWork::complete_future() {
+void HostWork::complete_future() {
   if (error_) {
     future_->setError(error_);
   } else {
-    future_->markCompleted(tensors_.outputs());
+    tensors_.complete(*future_);
   }
 }
 
 // The call itself has the group's deadline, so this ends even without one of its own.
-bool CpuWork::wait(std::chrono::milliseconds timeout) {
+bool HostWork::wait(std::chrono::milliseconds timeout) {
   const Clock::time_point start = Clock::now();
   const Milliseconds slice = timeout > kNoTimeout ? std::min(timeout, kWaitSlice) : kWaitSlice;
   with_torch_errors([&] {

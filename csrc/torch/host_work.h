@@ -1,4 +1,5 @@
-// An asynchronous call on CPU tensors. Its results do not depend on anyone waiting for it.
+// An asynchronous call that one of our threads sees to its end: any on CPU tensors, and those on
+// CUDA tensors for which the host waits. Its results do not depend on anyone waiting for it.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
@@ -9,13 +10,15 @@
 
 namespace meshccl {
 
-class CpuWork final : public c10d::Work {
+class HostWork final : public c10d::Work {
  public:
-  CpuWork(int rank, c10d::OpType type, CallTensors tensors);
+  HostWork(int rank, c10d::OpType type, CallTensors tensors);
 
   // What the core calls when it is done, once. It takes no GIL, and keeps no hold on the work.
   using OnDone = std::function<void(int peer, std::exception_ptr error)>;
   OnDone on_done(std::shared_ptr<Completions> completions);
+
+  CallTensors& tensors() { return tensors_; }
 
   bool wait(std::chrono::milliseconds timeout) override;
   int sourceRank() const override { return peer_; }

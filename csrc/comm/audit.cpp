@@ -1,0 +1,107 @@
+#include "comm/audit.h"
+
+#include <cstring>
+
+#include "base/error.h"
+
+namespace meshccl {
+namespace {
+
+constexpr Line kLine{Service::gpu_audit};
+constexpr ChannelShape kShape{.message_bytes = 32 * kKiB, .messages = 8};
+constexpr Milliseconds kDiallingTimeout{1000};
+
+}  // namespace
+
+void Audit::note(const Signature& call) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_noting_) return;
+  unsent_.push_back({call.digest, Kind::call});
+  if (is_comparing_) own_.push_back(call);
+}
+
+void Audit::stop() {
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(is_noting_, false)) unsent_.push_back({0, Kind::stop});
+}
+
+bool Audit::lacks(uint64_t call_number) const {
+  const std::scoped_lock lock(mutex_);
+  return is_noting_ && !own_.empty() && own_.front().number <= call_number;
+}
+
+bool Audit::has_left_in_step() const {
+  const std::scoped_lock lock(mutex_);
+  return is_noting_ && own_.empty() && !theirs_.empty() && theirs_.back().kind == Kind::farewell;
+}
+
+std::optional<Signature> Audit::compare() {
+  send();
+  receive();
+  const std::scoped_lock lock(mutex_);
+  while (!own_.empty() && !theirs_.empty() && theirs_.front().kind == Kind::call) {
+    if (own_.front().digest != theirs_.front().digest) return own_.front();
+    own_.pop_front();
+    theirs_.pop_front();
+  }
+  const bool has_neighbour_stopped = !theirs_.empty() && theirs_.front().kind == Kind::stop;
+  if (has_neighbour_stopped || (!is_noting_ && own_.empty())) is_comparing_ = false;
+  if (!is_comparing_) {
+    own_.clear();
+    theirs_.clear();
+  }
+  return std::nullopt;
+}
+
+void Audit::say_farewell() {
+  {
+    const std::scoped_lock lock(mutex_);
+    unsent_.push_back({0, Kind::farewell});
+  }
+  send();
+}
+
+void Audit::send() {
+  const int next = (switchboard_.rank() + 1) % switchboard_.ranks();
+  try {
+    if (!outgoing_ && has_listener_)
+      outgoing_ = switchboard_.dial(next, kLine, kShape, kDiallingTimeout);
+    while (has_listener_ && fill_message()) {
+      const Piece piece = std::as_bytes(std::span(sending_));
+      if (!outgoing_->try_send({.bytes = static_cast<uint32_t>(piece.size())}, {&piece, 1})) return;
+      sending_.clear();
+    }
+  } catch (const GroupError&) {
+    has_listener_ = false;  // which is a fault only if a call waits for that rank
+  }
+  if (has_listener_) return;
+  const std::scoped_lock lock(mutex_);
+  unsent_.clear();
+}
+
+// False if there is nothing to send. A message that found no room stays as it is.
+bool Audit::fill_message() {
+  constexpr int kMostEntries = kShape.message_bytes / sizeof(Entry);
+  if (!sending_.empty()) return true;
+  const std::scoped_lock lock(mutex_);
+  const auto end = unsent_.begin() + std::min(count_of(unsent_), kMostEntries);
+  sending_.assign(unsent_.begin(), end);
+  unsent_.erase(unsent_.begin(), end);
+  return !sending_.empty();
+}
+
+void Audit::receive() {
+  if (!incoming_) incoming_ = switchboard_.pick_up(neighbour(), kLine, kShape);
+  if (!incoming_) return;
+  while (const Header* header = incoming_->try_header()) {
+    const std::byte* payload = incoming_->try_payload(nullptr);
+    if (payload == nullptr) return;
+    const std::scoped_lock lock(mutex_);
+    for (size_t offset = 0; offset < header->bytes; offset += sizeof(Entry)) {
+      std::memcpy(&theirs_.emplace_back(), payload + offset, sizeof(Entry));
+    }
+    incoming_->release();
+  }
+}
+
+}  // namespace meshccl

@@ -1,0 +1,67 @@
+// Checks, off the fast path, that ranks make the same CUDA calls.
+//
+// NCCL's calls carry no signature, and kernels that chose different algorithms never read each
+// other's. So each rank passes its calls' digests to the next, around a ring.
+#pragma once
+
+#include <deque>
+
+#include "call/call.h"
+#include "host/switchboard.h"
+
+namespace meshccl {
+
+class Audit {
+ public:
+  explicit Audit(Switchboard& switchboard) : switchboard_(switchboard) {}
+
+  void note(const Signature& call);
+
+  // For good. The host never sees a graph's replay, so after a capture ranks may rightly differ.
+  void stop();
+
+  // The rank whose calls this one checks.
+  int neighbour() const {
+    return (switchboard_.rank() + switchboard_.ranks() - 1) % switchboard_.ranks();
+  }
+
+  // Whether the neighbour is known not to have made that call.
+  bool lacks(uint64_t call_number) const;
+
+  // Whether the neighbour has destroyed its group, after all the calls that this rank has made.
+  bool has_left_in_step() const;
+
+  // These two from one thread. The first gives a call of this rank's that the neighbour's differs
+  // from.
+  std::optional<Signature> compare();
+  void say_farewell();
+
+ private:
+  enum class Kind : uint8_t { call, stop, farewell };
+
+  struct Entry {
+    uint64_t digest;
+    Kind kind;
+  };
+
+  void send();
+  bool fill_message();
+  void receive();
+
+  Switchboard& switchboard_;
+
+  mutable std::mutex mutex_;
+  std::deque<Entry> unsent_;
+  std::deque<Signature> own_;  // those that are still to be compared
+  std::deque<Entry> theirs_;
+  bool is_noting_ = true;
+  bool is_comparing_ = true;
+
+  // The comparing thread's own.
+  std::unique_ptr<Channel> outgoing_;
+  std::unique_ptr<Channel> incoming_;
+  std::vector<Entry> sending_;
+  bool has_listener_ = true;
+};
+
+}  // namespace meshccl

@@ -1,0 +1,60 @@
+// Runs calls one at a time, in the order they were made: a blocking call on its caller's thread,
+// and an asynchronous one on a progress thread.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+
+#include "comm/failing.h"
+
+namespace meshccl {
+
+class CallQueue {
+ public:
+  using Execute = std::function<void(std::span<const Job>)>;
+
+  // Runs on the progress thread, with null on success. It must neither block nor throw.
+  using OnDone = std::function<void(std::exception_ptr)>;
+
+  // `admit` sees the calls in the order of their turns.
+  CallQueue(Switchboard& switchboard, std::function<void(std::span<Job>)> admit)
+      : switchboard_(switchboard), admit_(std::move(admit)) {}
+  CallQueue(const CallQueue&) = delete;
+  CallQueue& operator=(const CallQueue&) = delete;
+  ~CallQueue() { close(); }
+
+  // Whatever `execute` throws fails the group.
+  void run(std::span<Job> jobs, const Execute& execute);
+  void submit(std::vector<Job> jobs, Execute execute, OnDone on_done);
+
+  bool is_idle();
+
+  // The queue must be idle, or the group have failed.
+  void close();
+
+ private:
+  struct Pending {
+    uint64_t turn;
+    std::vector<Job> jobs;
+    Execute execute;
+    OnDone on_done;
+  };
+
+  void serve();
+  void await_turn(uint64_t turn);
+  void run_in_turn(uint64_t turn, std::span<const Job> jobs, const Execute& execute);
+
+  Switchboard& switchboard_;
+  std::function<void(std::span<Job>)> admit_;
+
+  std::mutex mutex_;
+  std::condition_variable turn_changed_;
+  std::condition_variable work_arrived_;
+  uint64_t turns_given_ = 0;
+  uint64_t turns_taken_ = 0;
+  std::deque<Pending> pending_;
+  bool is_stopping_ = false;
+  std::thread thread_;  // started by the first asynchronous call
+};
+
+}  // namespace meshccl

@@ -1,0 +1,87 @@
+#include "comm/gpu_circuit.h"
+
+#include "base/log.h"
+
+namespace meshccl {
+
+GpuCircuit::GpuCircuit(Switchboard& switchboard, cuda::Gpu& gpu, const Placing& placing,
+                       const Options& options)
+    : switchboard_(switchboard),
+      gpu_(gpu),
+      options_(options.engine),
+      members_(switchboard, options.party, placing),
+      side_stream_(gpu.borrow_stream(options.is_high_priority)),
+      queue_(switchboard, options.admit) {}
+
+cuda::Engine& GpuCircuit::set_up(const Job& occasion) {
+  if (engine() != nullptr) return *engine();
+  // Ranks whose first calls differ must get through this to be told how.
+  const Signature& call = occasion.signature;
+  const Job start{
+      .call = {.timeout = occasion.call.timeout},
+      .signature = {.device = Device::cuda, .sender = call.sender, .receiver = call.receiver}};
+  or_fail_group(switchboard_, start.signature, [&] {
+    const cuda::ContextScope scope(gpu_.context());
+    const cuda::RelaxedScope relaxed;
+    ready_engine_ = &engine_.emplace(gpu_, members_, options_, start);
+    // A failure from here on finds the engine, and ends its kernels.
+    switchboard_.throw_if_failed();
+  });
+  if (members_.rank() == 0) {
+    log(LogLevel::info, start.signature.title(), ": ", members_.ranks(), " ranks take the path '",
+        name_of(engine_->path()), "'");
+  }
+  return *engine_;
+}
+
+bool GpuCircuit::launches_at_once() const {
+  return engine() != nullptr && !host_waits(engine()->path()) && !has_submitted();
+}
+
+void GpuCircuit::run(std::span<Job> jobs, cuda::Stream stream) {
+  queue_.run(jobs, [this, stream](std::span<const Job> due) { set_up(due[0]).run(due, stream); });
+}
+
+void GpuCircuit::submit(std::vector<Job> jobs, Hooks hooks) {
+  const auto execute = [this, before = hooks.before,
+                        after = hooks.after](std::span<const Job> due) {
+    const cuda::RelaxedScope relaxed;
+    cuda::Engine& engine = set_up(due[0]);
+    before();
+    try {
+      or_fail_group(switchboard_, due[0].signature, [&] { engine.run(due, side_stream()); });
+    } catch (const GroupError&) {
+      await_side_stream();  // which may still use the tensors
+      throw;
+    }
+    after();
+    await_side_stream();
+    if (const auto cause = fault()) std::rethrow_exception(switchboard_.failed_by(*cause));
+  };
+  ++submitted_;
+  queue_.submit(std::move(jobs), execute,
+                [this, on_done = hooks.on_done](std::exception_ptr error) {
+                  --submitted_;
+                  on_done(std::move(error));
+                });
+}
+
+// Needs no check: what waits on the stream has a deadline, and ends when the group fails.
+void GpuCircuit::await_side_stream() {
+  const cuda::ContextScope scope(gpu_.context());
+  cuda::Marker end(gpu_.context());
+  end.place(side_stream());
+  end.await([] {});
+}
+
+std::optional<std::string> GpuCircuit::fault() const {
+  if (engine() == nullptr) return std::nullopt;
+  return engine()->status().fault(is_transfer() ? "a CUDA send or recv" : "a CUDA collective",
+                                  members_);
+}
+
+bool GpuCircuit::is_idle() {
+  return queue_.is_idle() && (engine() == nullptr || engine()->is_idle());
+}
+
+}  // namespace meshccl

@@ -1,0 +1,62 @@
+// The thread that watches a group's CUDA calls after their callers have moved on.
+//
+// It spreads a kernel's fault to the group, finds out that a rank is dead while a kernel waits for
+// it, gives NCCL a deadline, and runs the audit. It reads mapped host memory and never asks the
+// driver, which could ruin a graph's capture.
+#pragma once
+
+#include <set>
+
+#include "comm/audit.h"
+#include "comm/gpu_circuit.h"
+
+namespace meshccl {
+
+class GpuWatch {
+ public:
+  // `circuits` gives those that are set up; they outlive this. With `ends_process`, a call that has
+  // spoilt its output ends the process unless `is_reported` soon becomes true.
+  GpuWatch(Switchboard& switchboard, Audit& audit,
+           std::function<std::vector<GpuCircuit*>()> circuits, bool ends_process,
+           const std::atomic<bool>& is_reported);
+  GpuWatch(const GpuWatch&) = delete;
+  GpuWatch& operator=(const GpuWatch&) = delete;
+  ~GpuWatch();
+
+ private:
+  struct Seen {
+    device::Status status{};
+    Clock::time_point nccl_entered_at;
+  };
+
+  void serve();
+  void take_turn();
+  void look();
+  void look_at(GpuCircuit& circuit);
+  void look_at_nccl(GpuCircuit& circuit, const device::Status& status, Clock::duration waited);
+  void ask_after_awaited();
+  void explain_disagreement(const Signature& own);
+  void explain_nccl_timeout(const device::Status& status);
+  void fail_unless_told_more(const std::string& cause);
+  void clean_up();
+  bool has_spoilt_output() const;
+
+  Switchboard& switchboard_;
+  Audit& audit_;
+  std::function<std::vector<GpuCircuit*>()> circuits_;
+  bool ends_process_;
+  const std::atomic<bool>& is_reported_;
+
+  std::map<const GpuCircuit*, Seen> seen_;
+  std::set<int> awaited_;  // by a kernel, since the last look
+  std::map<int, Clock::time_point> gone_since_;
+  Clock::time_point next_question_;
+  bool has_found_disagreement_ = false;
+  std::optional<Clock::time_point> failed_at_;
+  std::optional<Clock::time_point> spoilt_at_;
+
+  std::promise<void> stop_;
+  std::thread thread_;
+};
+
+}  // namespace meshccl

@@ -1,0 +1,63 @@
+// Finds the path that some ranks' GPUs can take, sets it up, and runs their calls on it in order.
+#pragma once
+
+#include "cuda/arenas.h"
+#include "cuda/nccl_comm.h"
+
+namespace meshccl::cuda {
+
+struct EngineOptions {
+  std::optional<Path> forced_path;
+  int max_blocks = 0;  // the user's cap, or 0
+  bool is_transfer = false;
+  int group_ranks = 1;  // which share the group's memory and multiprocessors
+};
+
+class Engine {
+ public:
+  // Collective. The GPU's context must be current, in a RelaxedScope.
+  Engine(Gpu& gpu, Members& members, const EngineOptions& options, const Job& occasion);
+
+  Path path() const { return path_; }
+  Fabric fabric() const;
+
+  // Why NCCL's own collectives cannot be used; empty if they can, as far as is known.
+  std::string_view nccl_obstacle() const;
+
+  // Collective. NCCL takes much memory, so it is started only when a call needs it.
+  void connect_nccl(const Job& occasion);
+
+  // One thread at a time, and all of `jobs` by one algorithm. Where the host waits, it returns once
+  // the last step is on the stream.
+  void run(std::span<const Job> jobs, Stream stream);
+
+  // Whether the calls that were launched, as opposed to captured, are over.
+  bool is_idle() const { return launched_.marker.is_reached(); }
+
+  StatusPage& status() { return status_; }
+  NcclComm& nccl() { return nccl_; }
+
+ private:
+  // The latest call that was launched, or the latest that was captured.
+  struct Latest {
+    Marker marker;
+    std::optional<Stream> stream{};
+    uint64_t capture = 0;
+  };
+
+  std::string try_path(Stream stream, const Job& occasion);
+
+  EngineOptions options_;
+  Survey survey_;
+  StatusPage status_;
+  Site site_;
+  Latest launched_;
+  Latest captured_;
+  Path path_ = Path::staged;
+  std::optional<Arenas> arenas_;
+  NcclComm nccl_;
+  std::string nccl_failure_;
+  std::unique_ptr<Executor> executor_;
+};
+
+}  // namespace meshccl::cuda

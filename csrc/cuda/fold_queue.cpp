@@ -1,0 +1,56 @@
+#include "cuda/fold_queue.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace meshccl::cuda {
+namespace {
+
+using device::Folds;
+
+constexpr size_t kLongestItem = 1024 * kMiB;
+constexpr size_t kBytesPerBlock = 32 * kKiB;  // one helping for each thread
+
+}  // namespace
+
+// These kernels wait for nobody, so they may fill the GPU.
+FoldQueue::FoldQueue(const Gpu& gpu, int block_cap, const Reduction& reduction, Stream stream)
+    : gpu_(gpu),
+      most_blocks_(block_cap > 0 ? block_cap : 2 * gpu.facts().multiprocessors),
+      stream_(stream) {
+  folds_.reduction = reduction;
+}
+
+void FoldQueue::fold(std::byte* target, std::span<const std::byte* const> sources, size_t bytes,
+                     device::Scale scale) {
+  require(count_of(sources) <= Folds::kMaxSources, "a CUDA kernel reduces at most ",
+          Folds::kMaxSources, " ranks in one step; choose another algorithm");
+  if (sources.size() == 1 && sources[0] == target && scale == device::Scale::none) return;
+  for (size_t done = 0; done < bytes; done += kLongestItem) {
+    if (folds_.count == Folds::kMaxItems || sources_ + count_of(sources) > Folds::kMaxSources)
+      flush();
+    const size_t length = std::min(kLongestItem, bytes - done);
+    folds_.items[folds_.count++] = {reinterpret_cast<u8*>(target + done), static_cast<u32>(length),
+                                    static_cast<u16>(sources_), static_cast<u16>(sources.size()),
+                                    scale};
+    for (const std::byte* source : sources) {
+      folds_.sources[sources_++] = reinterpret_cast<const u8*>(source + done);
+    }
+    bytes_ += length;
+  }
+}
+
+void FoldQueue::copy(std::byte* target, const std::byte* source, size_t bytes) {
+  fold(target, {&source, 1}, bytes, device::Scale::none);
+}
+
+void FoldQueue::flush() {
+  if (folds_.count == 0) return;
+  const size_t wanted = std::max<size_t>(ceil_div(bytes_, kBytesPerBlock), folds_.count);
+  gpu_.kernels().fold(folds_, std::min(wanted, most_blocks_), stream_);
+  folds_.count = 0;
+  sources_ = 0;
+  bytes_ = 0;
+}
+
+}  // namespace meshccl::cuda

@@ -1,0 +1,133 @@
+#include "cuda/kernel_executor.h"
+
+#include "base/numbers.h"
+#include "cuda/program.h"
+
+namespace meshccl::cuda {
+namespace {
+
+using device::Protocol;
+
+// Starting points from hand-written kernels on an H200; none has been tuned for these.
+constexpr size_t kLargestSmallMessage = 16 * kKiB;
+constexpr size_t kLargestSmallMessageInHostMemory = 4 * kKiB;
+constexpr size_t kLeastBytesPerTrack = 4 * kKiB;
+constexpr size_t kLargestBulkMessage = 128 * kKiB;
+
+device::Poison poison_for(const Call& call) {
+  if (!call.is_floating) return device::Poison::nothing;
+  return reduces(call.collective) ? device::Poison::all_blocks : device::Poison::received_blocks;
+}
+
+// The kernel cuts coalesced calls into blocks itself, so they must be flat.
+bool can_share_a_launch(const Job& first, const Job& next) {
+  const auto is_flat = [](const Call& call) {
+    return call.input.parts.empty() && call.output.parts.empty();
+  };
+  return first.plan == next.plan && first.call.dtype_name == next.call.dtype_name &&
+         !has_root(first.call.collective) && is_flat(first.call) && is_flat(next.call);
+}
+
+device::Span span_of(const std::byte* input, std::byte* output, size_t block_bytes,
+                     size_t vector_bytes) {
+  return {reinterpret_cast<const u8*>(input), reinterpret_cast<u8*>(output), block_bytes,
+          vector_bytes};
+}
+
+}  // namespace
+
+// With the longest messages that fit the memory.
+device::Geometry geometry_for(const Site& site, int tracks) {
+  device::Geometry geometry{.ranks = static_cast<u32>(site.members.ranks()),
+                            .bulk_tracks = static_cast<u32>(tracks),
+                            .bulk_message_bytes = kLargestBulkMessage,
+                            .scratch_messages = site.is_transfer ? 0U : kScratchPerWidth};
+  while (geometry.arena_bytes() + geometry.desk_bytes() > site.memory_bytes) {
+    geometry.bulk_message_bytes -= 4 * kKiB;
+  }
+  return geometry;
+}
+
+KernelExecutor::KernelExecutor(const Site& site, const device::Geometry& geometry,
+                               const Arenas& arenas, Path path)
+    : gpu_(site.gpu),
+      largest_small_message_(path == Path::host ? kLargestSmallMessageInHostMemory
+                                                : kLargestSmallMessage) {
+  for (int member = 0; member < site.members.ranks(); ++member) {
+    launch_.arenas[member] = reinterpret_cast<u8*>(arenas.arena(member));
+  }
+  launch_.desk = reinterpret_cast<u8*>(arenas.desk());
+  launch_.status = site.status.on_device();
+  launch_.geometry = geometry;
+  launch_.rank = site.members.rank();
+}
+
+void KernelExecutor::run(std::span<const Job> jobs, Stream stream) {
+  while (!jobs.empty()) {
+    const size_t most = std::min<size_t>(jobs.size(), device::Launch::kMaxSpans);
+    size_t count = 1;
+    while (count < most && can_share_a_launch(jobs[0], jobs[count])) ++count;
+    launch(jobs.first(count), stream);
+    jobs = jobs.subspan(count);
+  }
+}
+
+void KernelExecutor::launch(std::span<const Job> jobs, Stream stream) {
+  const Call& call = jobs[0].call;
+  const Plan& plan = *jobs[0].plan;
+  const device::Geometry& geometry = launch_.geometry;
+
+  const std::pair key{&plan, call.reduction.divisor != 1};
+  if (!programs_.contains(key)) programs_.emplace(key, pack_program(plan, key.second));
+  launch_.program = programs_.at(key);
+
+  launch_.is_coalesced = jobs.size() > 1;
+  if (launch_.is_coalesced) {
+    list_calls(jobs);
+  } else {
+    list_blocks(jobs[0]);
+  }
+
+  const size_t largest = std::reduce(largest_blocks_.begin(), largest_blocks_.end());
+  const size_t widest = largest * plan.width;
+  const bool is_small = sizes_are_shared(call.collective) && widest <= largest_small_message_;
+  const Protocol protocol = is_small ? Protocol::small : Protocol::bulk;
+  const size_t tracks = geometry.tracks(protocol);
+  const size_t wanted_passes =
+      std::max(plan.lanes.size(), std::min(widest / kLeastBytesPerTrack, tracks));
+  const Slicing slicing = slice(plan, largest, geometry.message_bytes(protocol), wanted_passes);
+  launch_.slice_bytes = slicing.slice_bytes;
+
+  launch_.passes = 0;
+  uint64_t digest = 0;  // without the calls' numbers, which a graph would freeze
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    launch_.passes += passes_for(largest_blocks_[i], slicing.slice_bytes);
+    launch_.end_passes[i] = launch_.passes;
+    digest = mix(digest, jobs[i].signature.digest);
+  }
+  launch_.signature = static_cast<u32>(digest);
+  launch_.timeout_ns = std::chrono::nanoseconds(call.timeout).count();
+  launch_.reduction = call.reduction;
+  launch_.poison = poison_for(call);
+  gpu_.kernels().interpret(protocol, launch_, std::min<size_t>(launch_.passes, tracks), stream);
+}
+
+void KernelExecutor::list_blocks(const Job& job) {
+  bind(*job.plan, job.call.input, job.call.output, blocks_);
+  largest_blocks_.assign(1, largest_bytes(blocks_));
+  std::ranges::transform(blocks_, launch_.spans, [&](const BoundBlock& block) {
+    return span_of(block.input, block.output, block.bytes, job.signature.bytes);
+  });
+}
+
+void KernelExecutor::list_calls(std::span<const Job> jobs) {
+  largest_blocks_.clear();
+  std::ranges::transform(jobs, launch_.spans, [&](const Job& job) {
+    bind(*job.plan, job.call.input, job.call.output, blocks_);
+    const size_t largest = largest_blocks_.emplace_back(largest_bytes(blocks_));
+    return span_of(job.call.input.whole.data, job.call.output.whole.data, largest,
+                   job.signature.bytes);
+  });
+}
+
+}  // namespace meshccl::cuda

@@ -1,0 +1,32 @@
+// Runs calls in one launch of a kernel that interprets their plan, with no host synchronisation.
+#pragma once
+
+#include <map>
+
+#include "cuda/arenas.h"
+
+namespace meshccl::cuda {
+
+device::Geometry geometry_for(const Site& site, int tracks);
+
+class KernelExecutor final : public Executor {
+ public:
+  KernelExecutor(const Site& site, const device::Geometry& geometry, const Arenas& arenas,
+                 Path path);
+
+  void run(std::span<const Job> jobs, Stream stream) override;
+
+ private:
+  void launch(std::span<const Job> jobs, Stream stream);
+  void list_blocks(const Job& job);
+  void list_calls(std::span<const Job> jobs);
+
+  const Gpu& gpu_;
+  size_t largest_small_message_;
+  device::Launch launch_{};
+  std::vector<BoundBlock> blocks_;
+  std::vector<size_t> largest_blocks_;  // of each call in the launch
+  std::map<std::pair<const Plan*, bool>, device::Program> programs_;
+};
+
+}  // namespace meshccl::cuda

@@ -1,0 +1,117 @@
+#include "cuda/kernels.h"
+
+#include "base/log.h"
+
+namespace meshccl::cuda {
+namespace {
+
+// As kernels.cu spells them, in the order of the enum.
+constexpr std::array<const char*, kDTypeCount> kDTypeNames{
+    "int8",  "uint8",  "int16",   "uint16",   "int32",   "uint32",
+    "int64", "uint64", "float16", "bfloat16", "float32", "float64"};
+
+KernelFinder& kernel_finder() {
+  static auto* const finder = new KernelFinder;  // it may hold Python objects, which end first
+  return *finder;
+}
+
+Module load_module(int architecture) {
+  constexpr int kOldestArchitecture = 75;
+  if (architecture < kOldestArchitecture) {
+    throw GroupError(concat("the CUDA kernels need sm_", kOldestArchitecture,
+                            " or newer, and this GPU is sm_", architecture,
+                            "; use the backend \"cpu:meshccl,cuda:nccl\""));
+  }
+  std::string failures;
+  for (int attempt = 0;; ++attempt) {
+    const std::optional<std::string> file = kernel_finder()(architecture, attempt);
+    if (!file) break;
+    try {
+      Module module = nullptr;
+      driver().load_module(&module, file->c_str());
+      log(LogLevel::info, "loaded the CUDA kernels from ", *file);
+      return module;
+    } catch (const GroupError& error) {
+      failures += concat(*file, ": ", error.what(), ". ");
+    }
+  }
+  throw GroupError(concat("there are no CUDA kernels that this driver can load. ", failures,
+                          "meshccl builds them with the NVRTC of torch's CUDA wheels, or else with "
+                          "nvcc; install one that is no newer than the driver"));
+}
+
+}  // namespace
+
+void set_kernel_finder(KernelFinder finder) {
+  kernel_finder() = std::move(finder);
+}
+
+Kernels::Kernels(int architecture, Stream stream) : module_(load_module(architecture)) {
+  warm_up(stream);
+}
+
+Kernels::Kernel Kernels::find(const std::string& name) const {
+  Kernel kernel;
+  driver().get_function(&kernel.function, module_, ("meshccl_" + name).c_str());
+  driver().function_attribute(&kernel.threads, kMaxThreadsPerBlock, kernel.function);
+  kernel.threads = std::min(kernel.threads, device::kMaxThreads);
+  return kernel;
+}
+
+Kernels::ByDType Kernels::find_by_dtype(std::string_view family) const {
+  ByDType kernels;
+  for (int dtype = 0; dtype < kDTypeCount; ++dtype) {
+    kernels[dtype] = find(concat(family, "_", kDTypeNames[dtype]));
+  }
+  return kernels;
+}
+
+// With no ranks, no items and no status, a kernel does nothing.
+void Kernels::warm_up(Stream stream) const {
+  device::Launch launch{};
+  launch.program.lane_count = 1;
+  device::Folds folds{};
+  for (int dtype = 0; dtype < kDTypeCount; ++dtype) {
+    launch.reduction.dtype = folds.reduction.dtype = static_cast<DType>(dtype);
+    interpret(device::Protocol::small, launch, 1, stream);
+    interpret(device::Protocol::bulk, launch, 1, stream);
+    fold(folds, 1, stream);
+  }
+  enter_nccl({}, stream);
+  exit_nccl({}, stream);
+  write_labels({}, stream);
+  check_labels({}, stream);
+}
+
+void Kernels::Kernel::launch(const void* arguments, unsigned blocks, Stream stream) const {
+  void* list[] = {const_cast<void*>(arguments)};
+  driver().launch(function, blocks, 1, 1, threads, 1, 1, 0, stream, list, nullptr);
+}
+
+void Kernels::interpret(device::Protocol protocol, const device::Launch& launch, unsigned tracks,
+                        Stream stream) const {
+  const ByDType& kernels = interpreters_[static_cast<int>(protocol)];
+  kernels[static_cast<int>(launch.reduction.dtype)].launch(&launch, tracks, stream);
+}
+
+void Kernels::fold(const device::Folds& folds, unsigned blocks, Stream stream) const {
+  folds_[static_cast<int>(folds.reduction.dtype)].launch(&folds, blocks, stream);
+}
+
+void Kernels::enter_nccl(const device::NcclEntry& entry, Stream stream) const {
+  enter_nccl_.launch(&entry, 1, stream);
+}
+
+void Kernels::exit_nccl(const device::NcclExit& exit, Stream stream) const {
+  exit_nccl_.launch(&exit, 1, stream);
+}
+
+void Kernels::write_labels(const device::Labels& labels, Stream stream) const {
+  write_labels_.launch(&labels, 1, stream);
+}
+
+void Kernels::check_labels(const device::Labels& labels, Stream stream) const {
+  check_labels_.launch(&labels, 1, stream);
+}
+
+}  // namespace meshccl::cuda

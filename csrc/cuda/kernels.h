@@ -1,0 +1,57 @@
+// Our kernels, loaded into one context.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "cuda/driver.h"
+#include "kernels/device/launch.h"
+
+namespace meshccl::cuda {
+
+// Gives the files to try in turn, for a GPU such as 90 (sm_90), and then none. It may compile them.
+using KernelFinder = std::function<std::optional<std::string>(int architecture, int attempt)>;
+void set_kernel_finder(KernelFinder finder);
+
+// Its context must be current for all of this.
+class Kernels {
+ public:
+  // Also launches each once on `stream`. Loading a module, or a kernel's first launch, waits for
+  // every running kernel, so doing it later, while one of ours spins, could deadlock two ranks.
+  Kernels(int architecture, Stream stream);
+
+  void interpret(device::Protocol protocol, const device::Launch& launch, unsigned tracks,
+                 Stream stream) const;
+  void fold(const device::Folds& folds, unsigned blocks, Stream stream) const;
+  void enter_nccl(const device::NcclEntry& entry, Stream stream) const;
+  void exit_nccl(const device::NcclExit& exit, Stream stream) const;
+  void write_labels(const device::Labels& labels, Stream stream) const;
+  void check_labels(const device::Labels& labels, Stream stream) const;
+
+ private:
+  struct Kernel {
+    Function function = nullptr;
+    int threads = 0;
+
+    void launch(const void* arguments, unsigned blocks, Stream stream) const;
+  };
+
+  using ByDType = std::array<Kernel, kDTypeCount>;
+
+  Kernel find(const std::string& name) const;
+  ByDType find_by_dtype(std::string_view family) const;
+  void warm_up(Stream stream) const;
+
+  Module module_;
+  std::array<ByDType, device::kProtocolCount> interpreters_{find_by_dtype("small"),
+                                                            find_by_dtype("bulk")};
+  ByDType folds_ = find_by_dtype("fold");
+  Kernel enter_nccl_ = find("enter_nccl");
+  Kernel exit_nccl_ = find("exit_nccl");
+  Kernel write_labels_ = find("write_labels");
+  Kernel check_labels_ = find("check_labels");
+};
+
+}  // namespace meshccl::cuda

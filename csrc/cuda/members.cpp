@@ -1,0 +1,40 @@
+#include "cuda/members.h"
+
+#include "base/error.h"
+
+namespace meshccl::cuda {
+
+std::string Members::first_obstacle(const std::string& own, const Job& occasion) {
+  std::array<char, 400> letters{};
+  own.copy(letters.data(), letters.size() - 1);
+  for (const auto& told : all_gather(letters, occasion)) {
+    if (told[0] != '\0') return told.data();
+  }
+  return "";
+}
+
+size_t Members::largest_block(const Job& job, std::span<const BoundBlock> blocks) {
+  size_t largest = largest_bytes(blocks);
+  if (sizes_are_shared(job.call.collective)) return largest;
+
+  struct Lengths {
+    size_t for_receiver;
+    size_t largest;
+  };
+  std::vector<Lengths> told;
+  for (const Region& part : job.call.input.parts) told.push_back({part.bytes, largest});
+  std::vector<Lengths> heard(told.size());
+  exchange(Collective::all_to_all, region_of(std::span(told)), region_of(std::span(heard)), job);
+
+  for (int peer = 0; peer < ranks(); ++peer) {
+    const size_t expected = job.call.output.parts[peer].bytes;
+    if (heard[peer].for_receiver != expected) {
+      throw GroupError(concat("rank ", rank_in_group(peer), " does not send the ", expected,
+                              " bytes that this rank expects of it; check the split sizes"));
+    }
+    largest = std::max(largest, heard[peer].largest);
+  }
+  return largest;
+}
+
+}  // namespace meshccl::cuda

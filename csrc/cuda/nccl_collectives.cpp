@@ -1,0 +1,133 @@
+#include "cuda/nccl_collectives.h"
+
+#include "cuda/fold_queue.h"
+#include "cuda/nccl_guard.h"
+
+namespace meshccl::cuda {
+namespace {
+
+struct Element {
+  nccl::DataType type;
+  size_t bytes;  // 0 if NCCL has no such type
+};
+
+// In the order of DType.
+constexpr std::array<Element, kDTypeCount> kElements{{
+    {nccl::kInt8, 1},
+    {nccl::kUint8, 1},
+    {},
+    {},
+    {nccl::kInt32, 4},
+    {nccl::kUint32, 4},
+    {nccl::kInt64, 8},
+    {nccl::kUint64, 8},
+    {nccl::kFloat16, 2},
+    {nccl::kBfloat16, 2},
+    {nccl::kFloat32, 4},
+    {nccl::kFloat64, 8},
+}};
+
+Element element_of(const Call& call) {
+  return kElements[static_cast<size_t>(call.reduction.dtype)];
+}
+
+nccl::Operation operation_of(const Call& call) {
+  if (call.averages) return nccl::kAverage;
+  if (call.reduction.op == ReduceOp::product) return nccl::kProduct;
+  if (call.reduction.op == ReduceOp::min) return nccl::kMin;
+  return call.reduction.op == ReduceOp::max ? nccl::kMax : nccl::kSum;
+}
+
+void add_call(const Call& call, int rank, Region input, Region output, nccl::Comm comm,
+              Stream stream) {
+  const auto [type, bytes] = element_of(call);
+  const nccl::Operation op = operation_of(call);
+  const nccl::Api& api = nccl::api();
+  switch (call.collective) {
+    case Collective::all_reduce:
+      return api.all_reduce(input.data, output.data, input.bytes / bytes, type, op, comm, stream);
+    case Collective::all_gather:
+      return api.all_gather(input.data, output.data, input.bytes / bytes, type, comm, stream);
+    case Collective::reduce_scatter:
+      return api.reduce_scatter(input.data, output.data, output.bytes / bytes, type, op, comm,
+                                stream);
+    case Collective::broadcast:
+      return api.broadcast(input.data, output.data, output.bytes / bytes, type, call.root, comm,
+                           stream);
+    default:
+      std::byte* const target =
+          rank == call.root ? output.data : input.data;  // unused, but checked
+      return api.reduce(input.data, target, input.bytes / bytes, type, op, call.root, comm, stream);
+  }
+}
+
+// Uneven parts are a broadcast from each rank, or a reduction to each.
+void add_uneven(const Call& call, int rank, nccl::Comm comm, Stream stream) {
+  const bool gathers = call.collective == Collective::all_gather;
+  Call rooted{.collective = gathers ? Collective::broadcast : Collective::reduce,
+              .reduction = call.reduction,
+              .averages = call.averages};
+  for (const Region& part : gathers ? call.output.parts : call.input.parts) {
+    const Region input = gathers && rooted.root == rank ? call.input.whole : part;
+    if (part.bytes > 0)
+      add_call(rooted, rank, input, gathers ? part : call.output.whole, comm, stream);
+    ++rooted.root;
+  }
+}
+
+void add(const Job& job, int rank, nccl::Comm comm, Stream stream) {
+  const Call& call = job.call;
+  if (job.signature.bytes == 0) return;
+  if (is_uneven(call)) return add_uneven(call, rank, comm, stream);
+  const auto flat = [&](const Operand& operand) {
+    return operand.parts.empty() ? operand.whole : job.workspace;
+  };
+  add_call(call, rank, flat(call.input), flat(call.output), comm, stream);
+}
+
+enum class Way : uint8_t { to_workspace, from_workspace };
+
+void copy_parts(const Site& site, std::span<const Job> jobs, Way way, Stream stream) {
+  FoldQueue folds(site.gpu, site.survey.block_cap(), {}, stream);
+  for (const Job& job : jobs) {
+    if (job.workspace.bytes == 0) continue;
+    std::byte* flat = job.workspace.data;
+    const bool packs = way == Way::to_workspace;
+    for (const auto& [data, bytes] : packs ? job.call.input.parts : job.call.output.parts) {
+      folds.copy(packs ? flat : data, packs ? data : flat, bytes);
+      flat += bytes;
+    }
+  }
+  folds.flush();
+}
+
+}  // namespace
+
+std::string_view nccl_refusal(const Call& call) {
+  const auto [dtype, op, factor, divisor] = call.reduction;
+  if (element_of(call).bytes == 0) return "NCCL has no 16-bit integers";
+  if (op >= ReduceOp::bit_and) return "NCCL has no bitwise reductions";
+  if (call.premultiplies && !call.averages) return "PREMUL_SUM is not handed to NCCL";
+  if (call.averages && !is_floating(dtype)) return "AVG of integers is not handed to NCCL";
+  const bool compares = op == ReduceOp::min || op == ReduceOp::max;
+  return compares && is_floating(dtype) ? "NCCL's MIN and MAX lose NaN" : "";
+}
+
+size_t nccl_workspace_bytes(const Call& call) {
+  if (is_uneven(call)) return 0;
+  if (!call.input.parts.empty()) return call.input.bytes();
+  return call.output.parts.empty() ? 0 : call.output.bytes();
+}
+
+void run_nccl_collectives(const Site& site, NcclComm& comm, std::span<const Job> jobs,
+                          Stream stream) {
+  guard_nccl(site, jobs, stream, [&] {
+    copy_parts(site, jobs, Way::to_workspace, stream);
+    comm.group([&](nccl::Comm handle) {
+      for (const Job& job : jobs) add(job, site.members.rank(), handle, stream);
+    });
+    copy_parts(site, jobs, Way::from_workspace, stream);
+  });
+}
+
+}  // namespace meshccl::cuda

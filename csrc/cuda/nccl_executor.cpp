@@ -1,0 +1,98 @@
+#include "cuda/nccl_executor.h"
+
+#include "base/numbers.h"
+#include "cuda/nccl_guard.h"
+
+namespace meshccl::cuda {
+namespace {
+
+// A transfer goes from tensor to tensor, so no buffer limits it.
+constexpr size_t kTransferMessageBytes = 1024 * kMiB;
+
+constexpr size_t kAlignment = 256;
+
+// Hands `launch` as many labels at a time as fit a kernel's arguments.
+template <class Launch>
+void for_batches(const Site& site, std::span<const Traffic::Label> labels, u32* words,
+                 Launch launch) {
+  device::Labels batch{};
+  batch.status = site.status.on_device();
+  batch.rank = site.members.rank();
+  for (size_t done = 0; done < labels.size(); done += batch.count) {
+    batch.words = words + done;
+    batch.count = std::min<size_t>(labels.size() - done, device::Labels::kMaxItems);
+    std::ranges::copy(labels.subspan(done, batch.count), batch.items);
+    launch(batch);
+  }
+}
+
+}  // namespace
+
+NcclExecutor::NcclExecutor(const Site& site, NcclComm& comm)
+    : site_(site),
+      comm_(comm),
+      label_bytes_(round_up(2 * sizeof(u32) * site.members.ranks(), kAlignment)),
+      memory_(site.gpu.context(), site.is_transfer ? label_bytes_ : site.memory_bytes,
+              [] { return true; }),
+      rounds_(site, *this) {}
+
+void NcclExecutor::run(std::span<const Job> jobs, Stream stream) {
+  guard_nccl(site_, jobs, stream, [&] {
+    for (const Job& job : jobs) rounds_.run(job, stream);
+  });
+}
+
+size_t NcclExecutor::message_bytes(const Plan& plan) const {
+  if (site_.is_transfer) return kTransferMessageBytes;
+  const size_t messages = kScratchPerWidth + plan.degree;
+  return round_down((site_.memory_bytes - label_bytes_) / messages, kAlignment);
+}
+
+// A pair of ranks has as many passes as its own blocks need.
+size_t NcclExecutor::largest_block(const Job& /*job*/, std::span<const BoundBlock> blocks) {
+  return largest_bytes(blocks);
+}
+
+std::byte* NcclExecutor::inbox(const Plan& plan, int /*peer*/, int index) const {
+  return scratch() + (kScratchPerWidth + index) * message_bytes(plan);
+}
+
+void NcclExecutor::deliver(const Job& job, const Traffic& traffic, FoldQueue& /*folds*/,
+                           Stream stream) {
+  if (site_.is_transfer || !sizes_are_shared(job.call.collective)) compare_labels(traffic, stream);
+  if (traffic.outgoing.empty() && traffic.incoming.empty()) return;
+  comm_.group([&](nccl::Comm comm) {
+    for (const Traffic::Parcel& parcel : traffic.outgoing) {
+      nccl::api().send(parcel.data, parcel.bytes, nccl::kUint8, parcel.peer, comm, stream);
+    }
+    for (const Traffic::Parcel& parcel : traffic.incoming) {
+      nccl::api().receive(parcel.data, parcel.bytes, nccl::kUint8, parcel.peer, comm, stream);
+    }
+  });
+}
+
+// In a group of their own, since data of the wrong length may never finish arriving.
+void NcclExecutor::compare_labels(const Traffic& traffic, Stream stream) {
+  const auto& [outgoing, incoming] = std::tie(traffic.outgoing_labels, traffic.incoming_labels);
+  if (outgoing.empty() && incoming.empty()) return;
+  const Kernels& kernels = site_.gpu.kernels();
+  auto* const sent = reinterpret_cast<u32*>(memory_.data());
+  u32* const received = sent + site_.members.ranks();
+
+  for_batches(site_, outgoing, sent,
+              [&](const auto& batch) { kernels.write_labels(batch, stream); });
+  comm_.group([&](nccl::Comm comm) {
+    for (size_t i = 0; i < outgoing.size(); ++i) {
+      nccl::api().send(sent + i, 1, nccl::kUint32, static_cast<int>(outgoing[i].peer), comm,
+                       stream);
+    }
+    for (size_t i = 0; i < incoming.size(); ++i) {
+      nccl::api().receive(received + i, 1, nccl::kUint32, static_cast<int>(incoming[i].peer), comm,
+                          stream);
+    }
+  });
+  for_batches(site_, incoming, received,
+              [&](const auto& batch) { kernels.check_labels(batch, stream); });
+}
+
+}  // namespace meshccl::cuda

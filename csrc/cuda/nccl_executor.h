@@ -1,0 +1,33 @@
+// Runs our plans across hosts: each round is one group of NCCL's sends and receives, which know
+// InfiniBand, and then our combine kernel. The host waits for nothing.
+#pragma once
+
+#include "cuda/nccl_comm.h"
+#include "cuda/rounds.h"
+
+namespace meshccl::cuda {
+
+class NcclExecutor final : public Executor, private Courier {
+ public:
+  NcclExecutor(const Site& site, NcclComm& comm);
+
+  void run(std::span<const Job> jobs, Stream stream) override;
+
+ private:
+  size_t message_bytes(const Plan& plan) const override;
+  size_t largest_block(const Job& job, std::span<const BoundBlock> blocks) override;
+  bool delivers_anywhere() const override { return true; }
+  std::byte* inbox(const Plan& plan, int peer, int index) const override;
+  std::byte* scratch() const override { return memory_.data() + label_bytes_; }
+  void deliver(const Job& job, const Traffic& traffic, FoldQueue& folds, Stream stream) override;
+
+  void compare_labels(const Traffic& traffic, Stream stream);
+
+  const Site& site_;
+  NcclComm& comm_;
+  size_t label_bytes_;
+  DeviceMemory memory_;  // labels, scratch, and then inboxes
+  Rounds rounds_;
+};
+
+}  // namespace meshccl::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cuda/executor.h"
+
+namespace meshccl::cuda {
+
+// Runs `enqueue` between the two kernels that give NCCL's a deadline, and that turn the outputs of
+// `jobs` into NaN if they were aborted. A graph replays all of it.
+void guard_nccl(const Site& site, std::span<const Job> jobs, Stream stream,
+                const std::function<void()>& enqueue);
+
+}  // namespace meshccl::cuda

@@ -1,0 +1,67 @@
+// The ways that CUDA tensors can travel, and which of them a machine gets.
+#pragma once
+
+#include <optional>
+
+#include "cuda/gpu.h"
+#include "cuda/members.h"
+
+namespace meshccl::cuda {
+
+enum class Path : uint8_t {
+  peer,    // our kernels write to each other's GPU memory, and spin
+  host,    // likewise, through host memory that every GPU maps
+  shared,  // round by round, and the host waits: a spinning kernel would waste its time slice
+  nccl,    // round by round, over NCCL's sends and receives
+  staged,  // through pinned buffers and the host executor
+};
+
+inline constexpr std::array<std::string_view, 5> kPathNames{"peer", "host", "shared", "nccl",
+                                                            "staged"};
+
+inline std::string_view name_of(Path path) {
+  return kPathNames[static_cast<size_t>(path)];
+}
+
+inline bool host_waits(Path path) {
+  return path == Path::shared || path == Path::staged;
+}
+
+// What the members have found out about each other. It is the same on all of them.
+class Survey {
+ public:
+  // Collective. `max_blocks` is the user's cap, or 0.
+  Survey(const Gpu& gpu, Members& members, int max_blocks, const Job& occasion);
+
+  // The paths to try in turn. Throws a GroupError if `forced` cannot be right.
+  std::vector<Path> paths(std::optional<Path> forced) const;
+
+  bool is_on_nvswitch() const;
+  bool is_same_process(int member, int other) const;
+  bool is_same_gpu(int member, int other) const;
+
+  // Why the members cannot use NCCL; empty if they can.
+  std::string_view nccl_obstacle() const;
+
+  // The user's cap, or 0.
+  int block_cap() const;
+
+  // How many blocks of a kernel may spin at once.
+  int spinning_blocks() const;
+
+ private:
+  struct Card {
+    GpuFacts gpu;
+    uint64_t process;
+    uint64_t place_for_nccl;
+    int nccl_version;
+    int max_blocks;
+  };
+
+  bool shares_a_gpu() const;
+
+  bool is_one_host_;
+  std::vector<Card> cards_;
+};
+
+}  // namespace meshccl::cuda

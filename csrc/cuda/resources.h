@@ -1,0 +1,70 @@
+// Things of the driver's that release themselves. Each is made and used with its context current.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "cuda/driver.h"
+
+namespace meshccl::cuda {
+
+// A point in a stream.
+class Marker {
+ public:
+  explicit Marker(Context context);
+  Marker(const Marker&) = delete;
+  Marker& operator=(const Marker&) = delete;
+  ~Marker();
+
+  void place(Stream stream) { driver().record_event(event_, stream); }
+  void hold(Stream stream) const { driver().wait_event(stream, event_, 0); }
+
+  // These need no current context.
+  bool is_reached() const;
+  void await(const std::function<void()>& check) const;  // `check` throws to give up
+
+ private:
+  Context context_;
+  Event event_ = nullptr;
+};
+
+// Host memory that the GPU can use. Releasing it waits for every running kernel.
+class PinnedMemory {
+ public:
+  PinnedMemory(Context context, size_t bytes);  // zeroed
+  PinnedMemory(Context context, std::shared_ptr<std::byte> existing, size_t bytes);
+
+  std::byte* on_host() const { return host_.get(); }
+  std::byte* on_device() const { return device_; }
+
+ private:
+  void find_on_device();
+
+  std::shared_ptr<std::byte> host_;
+  std::byte* device_ = nullptr;
+};
+
+// GPU memory, which other processes may map.
+//
+// A slower peer may still write to memory whose owner is done, the driver forbids freeing what
+// another process maps, and freeing waits for every running kernel. So it is only retired at first.
+class DeviceMemory {
+ public:
+  // `is_abandoned` says when no other process maps it any more.
+  DeviceMemory(Context context, size_t bytes, std::function<bool()> is_abandoned);
+  DeviceMemory(const DeviceMemory&) = delete;
+  DeviceMemory& operator=(const DeviceMemory&) = delete;
+  ~DeviceMemory();
+
+  std::byte* data() const { return pointer_to(address_); }
+
+  // Frees what was retired and is abandoned.
+  static void collect();
+
+ private:
+  Context context_;
+  Address address_ = 0;
+  std::function<bool()> is_abandoned_;
+};
+
+}  // namespace meshccl::cuda

@@ -1,0 +1,76 @@
+// Runs a plan round by round from the host: a courier moves the round's messages, and then a
+// kernel does its combines.
+#pragma once
+
+#include "cuda/executor.h"
+#include "cuda/fold_queue.h"
+
+namespace meshccl::cuda {
+
+// One round's messages, a parcel for each slice that is not empty.
+struct Traffic {
+  struct Parcel {
+    int peer;
+    std::byte* data;
+    size_t bytes;
+    size_t offset;  // in its message
+  };
+
+  // In a call's first pass, what each message's two ends must agree on.
+  using Label = device::Labels::Item;
+
+  std::vector<Parcel> outgoing;
+  std::vector<Parcel> incoming;
+  std::vector<Label> outgoing_labels;
+  std::vector<Label> incoming_labels;
+};
+
+class Courier {
+ public:
+  virtual ~Courier() = default;
+
+  // The same on every member.
+  virtual size_t message_bytes(const Plan& plan) const = 0;
+
+  // How long a block the passes must cover.
+  virtual size_t largest_block(const Job& job, std::span<const BoundBlock> blocks) = 0;
+
+  // Whether a parcel can arrive anywhere, or only in an inbox.
+  virtual bool delivers_anywhere() const = 0;
+
+  // For the next round's message from `peer`, which is the `index`-th to need one.
+  virtual std::byte* inbox(const Plan& plan, int peer, int index) const = 0;
+  virtual std::byte* scratch() const = 0;
+
+  // What is put on the stream afterwards finds the incoming parcels there.
+  virtual void deliver(const Job& job, const Traffic& traffic, FoldQueue& folds, Stream stream) = 0;
+};
+
+class Rounds {
+ public:
+  Rounds(const Site& site, Courier& courier) : site_(site), courier_(courier) {}
+
+  void run(const Job& job, Stream stream);
+
+ private:
+  void list_sends(const PlanRound& round);
+  void list_receives(const PlanRound& round);
+  void combine(const PlanRound& round, FoldQueue& folds);
+  bool lands_in_place(const Step& combine) const;
+  u32 label_of(const Step& step) const;
+  size_t bytes_of(const Move& move) const { return slicing_.bytes(blocks_[move.block], pass_); }
+  std::byte* address(int block, Place place) const;
+
+  const Site& site_;
+  Courier& courier_;
+
+  const Job* job_ = nullptr;
+  std::vector<BoundBlock> blocks_;
+  Slicing slicing_;
+  size_t pass_ = 0;
+  Traffic traffic_;
+  std::vector<std::byte*> inboxes_;  // by peer
+  std::vector<const std::byte*> sources_;
+};
+
+}  // namespace meshccl::cuda

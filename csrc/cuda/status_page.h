@@ -1,0 +1,38 @@
+// The host's end of a device::Status. Once made, it touches host memory alone, so it is safe from
+// any thread and during a graph's capture.
+#pragma once
+
+#include <optional>
+
+#include "cuda/members.h"
+#include "cuda/resources.h"
+#include "kernels/device/status.h"
+
+namespace meshccl::cuda {
+
+class StatusPage {
+ public:
+  explicit StatusPage(Context context) : memory_(context, sizeof(device::Status)) {}
+
+  device::Status* on_device() const {
+    return reinterpret_cast<device::Status*>(memory_.on_device());
+  }
+
+  // Ends every kernel of ours that is waiting, now or later.
+  void abort();
+
+  bool has_fault() const;
+
+  // Why a kernel gave up, if one has. `subject` is what it was doing, such as "a CUDA collective".
+  std::optional<std::string> fault(std::string_view subject, const Members& members) const;
+
+  // Each word is read whole, but not all at one instant.
+  device::Status snapshot() const;
+
+ private:
+  device::Status& status() const { return *reinterpret_cast<device::Status*>(memory_.on_host()); }
+
+  PinnedMemory memory_;
+};
+
+}  // namespace meshccl::cuda

@@ -1,0 +1,68 @@
+// The kernels that wait for nobody. chores.h says what each is for.
+#pragma once
+
+#include "kernels/device/ranges.cuh"
+
+namespace meshccl::device {
+
+template <class Element>
+MESHCCL_DEVICE void run_folds(const Folds& folds) {
+  constexpr int kPacksInFlight = 4;
+  for (u32 i = 0; i < folds.count; ++i) {
+    const Folds::Item& item = folds.items[i];
+    const Folding folding{item.target, item.bytes, item.source_count, item.scale};
+    const auto read = [&](u32 j, const auto& each, Pack* packs) {
+      const u8* source = folds.sources[item.first_source + j];
+      each([&](int k, u32 index) { packs[k] = load_pack(source, folding.bytes, index); });
+    };
+    fold_range<Element, kPacksInFlight>(Crew::of_grid(i), folding, folds.reduction, read);
+  }
+}
+
+// The rest run as one track. Their first launch, which only loads them, has no status.
+
+MESHCCL_DEVICE void enter_nccl(const NcclEntry& entry) {
+  if (entry.status == nullptr || thread_index() != 0) return;
+  store_relaxed(&entry.status->nccl_call, entry.call);
+  store_relaxed(&entry.status->nccl_timeout_ns, entry.timeout_ns);
+  store_relaxed(&entry.status->nccl_entered_ns, clock_ns());
+}
+
+MESHCCL_DEVICE bool note_nccl_exit(Status* status, u32 rank) {
+  store_relaxed(&status->nccl_entered_ns, 0);
+  const bool has_fault = load_relaxed(&status->fault) != 0;
+  const bool is_aborted = load_relaxed(&status->abort) != 0;
+  if (is_aborted && !has_fault) {
+    store_relaxed(&status->fault, Fault{FaultKind::aborted, u16(rank), u16(rank)}.word());
+  }
+  return !has_fault && !is_aborted;
+}
+
+MESHCCL_DEVICE void exit_nccl(const NcclExit& exit) {
+  if (exit.status == nullptr) return;
+  if (barrier_all(thread_index() != 0 || note_nccl_exit(exit.status, exit.rank))) return;
+  constexpr u64 kStride = 1 << 30;
+  for (u32 i = 0; i < exit.count; ++i) {
+    const NcclExit::Output& output = exit.outputs[i];
+    for (u64 done = 0; done < output.bytes; done += kStride) {
+      const u64 left = output.bytes - done;
+      fill_with_nan(output.data + done, u32(left < kStride ? left : kStride));
+    }
+  }
+}
+
+MESHCCL_DEVICE void write_labels(const Labels& labels) {
+  for (u32 i = thread_index(); i < labels.count; i += thread_count()) {
+    store(labels.words + i, labels.items[i].label);
+  }
+}
+
+MESHCCL_DEVICE void check_labels(const Labels& labels) {
+  for (u32 i = thread_index(); i < labels.count; i += thread_count()) {
+    if (load(labels.words + i) == labels.items[i].label) continue;
+    const Fault fault{FaultKind::mismatch, u16(labels.rank), u16(labels.items[i].peer)};
+    store_relaxed(&labels.status->fault, fault.word());
+  }
+}
+
+}  // namespace meshccl::device

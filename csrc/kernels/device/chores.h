@@ -1,0 +1,68 @@
+// What the host hands the kernels that wait for nobody.
+#pragma once
+
+#include "kernels/device/status.h"
+
+namespace meshccl::device {
+
+enum class Scale : u8 { none, multiply, divide };
+
+// Reductions and copies that may run in any order.
+struct Folds {
+  static constexpr int kMaxItems = 64;
+  static constexpr int kMaxSources = 256;
+
+  struct Item {
+    u8* target;
+    u32 bytes;
+    u16 first_source;
+    u16 source_count;
+    Scale scale;
+  };
+
+  Reduction reduction;
+  u32 count;
+  Item items[kMaxItems];
+  const u8* sources[kMaxSources];
+};
+
+// NCCL's kernels have no deadline, and leave garbage when they are aborted. So one kernel tells
+// the host that the stream has come to them, and another cleans up after them.
+struct NcclEntry {
+  Status* status;
+  u64 call;
+  u64 timeout_ns;
+};
+
+struct NcclExit {
+  static constexpr int kMaxOutputs = 32;
+
+  struct Output {
+    u8* data;
+    u64 bytes;
+  };
+
+  Status* status;
+  u32 rank;
+  u32 count;
+  Output outputs[kMaxOutputs];  // which become NaN if the group has failed
+};
+
+// NCCL does not check that a send and its receive are as long as each other. Where only the two
+// ends know the length, a label goes first.
+struct Labels {
+  static constexpr int kMaxItems = 256;
+
+  struct Item {
+    u32 label;
+    u32 peer;
+  };
+
+  Status* status;
+  u32* words;  // one for each item
+  u32 rank;
+  u32 count;
+  Item items[kMaxItems];
+};
+
+}  // namespace meshccl::device

@@ -1,0 +1,38 @@
+// What a group's kernels and its host threads tell each other.
+// Device code includes no system header, so that NVRTC can compile it.
+#pragma once
+
+#include "kernels/reduction.h"
+
+namespace meshccl::device {
+
+constexpr int kMaxRanks = 16;  // of a group whose kernels wait for each other
+constexpr int kMaxThreads = 512;
+
+enum class FaultKind : u8 { none, aborted, timeout, mismatch, overlap };
+
+// `reporter` gave up on `culprit`. It travels as one word.
+struct Fault {
+  FaultKind kind;
+  u16 reporter;
+  u16 culprit;
+
+  constexpr u64 word() const { return u64(kind) | u64{reporter} << 16 | u64{culprit} << 32; }
+
+  static constexpr Fault from_word(u64 word) {
+    return {FaultKind(u8(word)), u16(word >> 16), u16(word >> 32)};
+  }
+};
+
+// In host memory that the device maps, so that either side can use it while a kernel spins, and
+// during a graph's capture or replay. The host sets `abort`, and kernels set the rest.
+struct Status {
+  u64 abort;
+  u64 fault;
+  u64 waiting_at_ns[kMaxRanks];  // keeps changing while a kernel waits long for that rank
+  u64 nccl_entered_ns;           // when the stream came to the present NCCL call, or 0
+  u64 nccl_call;                 // its number
+  u64 nccl_timeout_ns;
+};
+
+}  // namespace meshccl::device
