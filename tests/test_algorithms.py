@@ -38,7 +38,7 @@ def test_every_algorithm_gives_the_right_values(route, size, collectives):
 
 def test_the_kernels_are_right_with_as_many_threads_as_a_real_gpu_has():
     full_size = {"EMULATED_GPU_FULL_SIZE": "1"}
-    run_ranks(run_every_algorithm, 3, ["all_reduce"], route="emulated", environment=full_size)
+    run_ranks(run_every_algorithm, 3, ["all_reduce"], route="emulated-peer", environment=full_size)
 
 
 def compare_bits(me):

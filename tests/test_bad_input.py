@@ -65,8 +65,8 @@ def mix_devices(me):
     if me.rank == 0:
         with pytest.raises(ValueError, match="put them on one device"):
             all_gather_flat(torch.zeros(8), torch.zeros(4, device=me.device))
-        with pytest.raises(ValueError, match="send and recv serve CPU tensors"):
-            dist.send(torch.zeros(4, device=me.device), 1)
+        with pytest.raises(ValueError, match="cannot be received from any rank"):
+            dist.recv(torch.zeros(4, device=me.device))
     check_collective(me, "all_gather", 10)
 
 

@@ -39,7 +39,7 @@ def look_back(me):
     assert [call.nbytes // 4 for call in meshccl.history()] == list(range(76, 1100))
 
 
-@pytest.mark.parametrize("route", ["shm", "emulated"])
+@pytest.mark.parametrize("route", ["shm", "emulated-peer"])
 def test_history_shows_recent_calls_with_the_choices_that_explain_gives(route):
     run_ranks(look_back, 3, route=route)
 
@@ -67,7 +67,7 @@ def force_in_blocks(me):
     assert algorithm_used(me, "all_reduce") == default_for(me, "all_reduce") != "ring"
 
 
-@pytest.mark.parametrize("route", ["shm", "emulated"])
+@pytest.mark.parametrize("route", ["shm", "emulated-peer"])
 def test_a_forced_algorithm_holds_within_its_block_and_thread(route):
     run_ranks(force_in_blocks, 3, route=route)
 

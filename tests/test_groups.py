@@ -14,12 +14,8 @@ from support.ranks import run_ranks
 from support.reference import assert_same, check_collective
 
 
-def filled(me, value, count=1000):
-    return torch.full((count,), float(value)).to(me.device)
-
-
 def mix_blocking_and_asynchronous_calls(me):
-    vectors = [filled(me, step + me.rank, 1 + step * 2000) for step in range(40)]
+    vectors = [me.filled(step + me.rank, 1 + step * 2000) for step in range(40)]
     # Ranks need not agree on which calls block.
     works = [dist.all_reduce(v, async_op=(i + me.rank) % 3 != 0) for i, v in enumerate(vectors)]
     for work in filter(None, reversed(works)):
@@ -37,7 +33,7 @@ def chain_futures(me):
     def reduce_again_and_wait(future):
         return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
 
-    future = dist.all_reduce(filled(me, 1), async_op=True).get_future()
+    future = dist.all_reduce(me.filled(1), async_op=True).get_future()
     assert_same(future.then(reduce_again_and_wait).wait(), torch.full((1000,), 4.0))
 
 
@@ -62,7 +58,7 @@ def wait_for_a_tensor(me):
         allow_inflight_collective_as_graph_input_ctx,
     )
 
-    vector = filled(me, 1)
+    vector = me.filled(1)
     with allow_inflight_collective_as_graph_input_ctx():
         dist.all_reduce(vector)
         torch.ops._c10d_functional.wait_tensor(vector)
@@ -74,7 +70,7 @@ def test_a_blocking_call_may_be_registered_as_in_flight(route):
 
 
 def leave_without_waiting(me):
-    vectors = [filled(me, me.rank, 1 << 20) for _ in range(2)]
+    vectors = [me.filled(me.rank, 1 << 20) for _ in range(2)]
     if me.rank == 1:
         dist.broadcast(vectors[0], 1, async_op=True)
         dist.isend(vectors[1], 0)
@@ -90,8 +86,8 @@ def test_a_rank_that_exits_first_finishes_what_it_started(cpu_route):
 
 
 def drop_everything(me):
-    kept = filled(me, 1, 500_000)
-    dist.all_reduce(filled(me, 1, 500_000), async_op=True)
+    kept = me.filled(1, 500_000)
+    dist.all_reduce(me.filled(1, 500_000), async_op=True)
     dist.all_reduce(kept, async_op=True)
     gc.collect()
     dist.barrier()
@@ -106,7 +102,7 @@ def poll_and_time_out(me):
     signal = dist.new_group()
     if me.rank == 1:
         dist.barrier(signal)
-    vector = filled(me, 1)
+    vector = me.filled(1)
     work = dist.all_reduce(vector, async_op=True)
     if me.rank == 0:
         assert not work.is_completed()
@@ -132,7 +128,7 @@ def use_subgroups(me):
     groups = [dist.new_group(ranks) for ranks in members]
     for ranks, group in zip(members, groups, strict=True):
         if me.rank in ranks:
-            vector = filled(me, 10**me.rank)
+            vector = me.filled(10**me.rank)
             dist.all_reduce(vector, group=group)
             assert vector[0].item() == sum(10**rank for rank in ranks)
             check_collective(me, "scatter", 100, root=len(ranks) - 1, group=group)
@@ -145,7 +141,7 @@ def test_subgroups_may_overlap(route):
 def split_the_world(me):
     me.join(device_id=me.device)
     half = dist.split_group(split_ranks=[[0, 2], [1]])
-    vector = filled(me, 10**me.rank)
+    vector = me.filled(10**me.rank)
     dist.all_reduce(vector, group=half)
     assert vector[0].item() == [101, 10, 101][me.rank]
     pair = dist.new_group([0, 1])
@@ -154,7 +150,7 @@ def split_the_world(me):
 
 
 def test_a_group_bound_to_a_gpu_can_be_split(gpu_route):
-    if gpu_route == "emulated" and torch.__version__ < "2.12":
+    if gpu_route.startswith("emulated") and torch.__version__ < "2.12":
         pytest.skip("this torch splits only groups that have a real CUDA backend")
     run_ranks(split_the_world, 3, route=gpu_route, joins=False)
 
@@ -189,14 +185,14 @@ def make_and_destroy_groups(me):
     counts = []
     for _ in range(20):
         group = dist.new_group()
-        dist.all_reduce(filled(me, 1), group=group, async_op=True).wait()
+        dist.all_reduce(me.filled(1), group=group, async_op=True).wait()
         for turn in range(me.size):  # so no rank can be waiting for the others
             if me.rank == turn:
                 dist.destroy_process_group(group)
             dist.barrier()
         counts.append(held())
     with pytest.raises(ValueError, match="destroyed"):
-        group.allreduce([filled(me, 1)])
+        group.allreduce([me.filled(1)])
     return counts
 
 

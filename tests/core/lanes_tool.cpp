@@ -1,44 +1,17 @@
 // One rank of an all-reduce over two lanes, for test_lanes.py. Prints how many sums are wrong.
 //
 //   lanes_tool RANK RANKS FOLDER [EMULATED_DRIVER]
-#include <filesystem>
-#include <fstream>
 #include <iostream>
 
 #include "comm/communicator.h"
 #include "device_memory.h"
+#include "folder_store.h"
 #include "streams.h"
 #include "two_rings.h"
 
 using namespace meshccl;
 
 namespace {
-
-class FolderStore final : public Store {
- public:
-  explicit FolderStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
-
-  void set(const std::string& key, const std::string& value) override {
-    const std::filesystem::path partial = path_of(key + ".partial");
-    std::ofstream(partial) << value;
-    std::filesystem::rename(partial, path_of(key));
-  }
-
-  std::optional<std::string> try_get(const std::string& key) override {
-    std::ifstream file(path_of(key));
-    if (!file) return std::nullopt;
-    return std::string(std::istreambuf_iterator<char>(file), {});
-  }
-
-  std::string host() const override { return ""; }
-
- private:
-  std::filesystem::path path_of(const std::string& key) const {
-    return folder_ / std::to_string(mix(0, key));
-  }
-
-  std::filesystem::path folder_;
-};
 
 size_t count_wrong(Communicator& communicator, const GroupOptions& group, int count, bool on_gpu) {
   std::vector<int32_t> values = sequence(group.rank, group.rank + count);
@@ -54,7 +27,8 @@ size_t count_wrong(Communicator& communicator, const GroupOptions& group, int co
                                      {call.collective, group.ranks});
   Job job{call, &plan, sign(call, on_gpu ? Device::cuda : Device::cpu, group.ranks, "two rings")};
   if (on_gpu) {
-    communicator.launch({&job, 1}, 0, nullptr);
+    Job placed{call};
+    communicator.prepare_on_gpu({&placed, 1}, nullptr, {0, nullptr}).run({&job, 1}, nullptr);
     CUstream_st::synchronize_all();
     emulator::unmap(data);
   } else {
@@ -74,7 +48,9 @@ int main(int count, char** arguments) try {
   const bool on_gpu = count > 4;
   if (on_gpu) {
     substitute_library(cuda::Driver::kName, arguments[4]);
-    cuda::set_kernel_file(arguments[4]);
+    substitute_library(nccl::Api::kName,
+                       std::filesystem::path(arguments[4]).replace_filename("libemulated_nccl.so"));
+    cuda::set_kernel_finder([&](int /*architecture*/, int /*attempt*/) { return arguments[4]; });
   }
   FolderStore store(arguments[3]);
   const GroupOptions group{std::stoi(arguments[1]), std::stoi(arguments[2]), Milliseconds(60000),

@@ -1,4 +1,4 @@
-"""Both executors run schedules that have several lanes."""
+"""Every executor runs schedules that have several lanes."""
 
 import os
 import subprocess
@@ -8,12 +8,15 @@ import pytest
 from support import build
 
 
-@pytest.mark.parametrize("route", ["shm", "tcp", "emulated"])
+@pytest.mark.parametrize("route", ["shm", "tcp", "peer", "shared", "nccl", "staged"])
 @pytest.mark.parametrize("ranks", [2, 5])
 def test_two_rings_at_once_sum_rightly(route, ranks, tmp_path):
     tool = build.built("lanes_tool")
-    driver = [build.EMULATED_DRIVER] if route == "emulated" else []
-    environment = {**os.environ, "MESHCCL_TRANSPORT": "tcp" if route == "tcp" else "shm"}
+    is_cpu = route in ("shm", "tcp")
+    if not is_cpu:
+        build.built("emulated_nccl")
+    driver = [] if is_cpu else [build.EMULATED_DRIVER]
+    environment = {**os.environ, "MESHCCL_TRANSPORT" if is_cpu else "MESHCCL_CUDA_PATH": route}
     processes = [
         subprocess.Popen(
             [tool, str(rank), str(ranks), tmp_path, *driver],

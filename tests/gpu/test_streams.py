@@ -12,14 +12,10 @@ from support.ranks import run_ranks
 from support.reference import all_gather_flat, assert_same, check_collective
 
 
-def filled(me, value, count=1000):
-    return torch.full((count,), float(value)).to(me.device)
-
-
 def call_before_the_peer(me):
     signal = dist.new_group()
     check_collective(me, "all_reduce", 1)
-    vectors = [filled(me, 1, count) for count in (10, 1 << 20)]
+    vectors = [me.filled(1, count) for count in (10, 1 << 20)]
     if me.rank == 1:
         dist.barrier(signal)
     for vector in vectors:
@@ -39,7 +35,7 @@ def produce_late_and_consume_early(me):
     check_collective(me, "all_reduce", 1)
     for is_async in (False, True):
         for slow in range(me.size):
-            source, vector, result = filled(me, me.rank + 1), filled(me, -1), filled(me, -1)
+            source, vector, result = me.filled(me.rank + 1), me.filled(-1), me.filled(-1)
             with torch.Stream(me.device.type):
                 if me.rank == slow:
                     stall_current_stream(me.device, 100)
@@ -57,7 +53,7 @@ def test_a_call_is_ordered_on_the_callers_stream(gpu_route):
 
 def overwrite_an_input_after_its_future(me):
     check_collective(me, "all_reduce", 1)
-    blocker, vector, later = filled(me, 0), filled(me, 1), filled(me, 100)
+    blocker, vector, later = me.filled(0), me.filled(1), me.filled(100)
     if me.rank == 0:
         stall_current_stream(me.device, 200)
     dist.all_reduce(blocker, async_op=True)
@@ -73,7 +69,7 @@ def test_a_future_orders_the_stream_even_on_a_rank_with_no_output(gpu_route):
 
 def hop_between_streams(me):
     check_collective(me, "all_reduce", 1)
-    vectors = [filled(me, step) for step in range(6)]
+    vectors = [me.filled(step) for step in range(6)]
     streams = [torch.Stream(me.device.type) for _ in range(2)]
     for step, vector in enumerate(vectors):
         with streams[step % 2]:
@@ -91,13 +87,13 @@ def test_calls_from_several_streams_do_not_overlap(gpu_route):
 
 def free_an_input_in_flight(me):
     check_collective(me, "all_reduce", 1)
-    blocker, whole, source = filled(me, 0), filled(me, -1, 2000), filled(me, me.rank)
+    blocker, whole, source = me.filled(0), me.filled(-1, 2000), me.filled(me.rank)
     if me.rank == 1:
         stall_current_stream(me.device, 200)
     dist.all_reduce(blocker, async_op=True)
     all_gather_flat(whole, source, async_op=True)
     del source
-    filled(me, 99)  # which may reuse its memory
+    me.filled(99)  # which may reuse its memory
     dist.barrier()
     assert_same(whole, torch.tensor([0.0, 1.0]).repeat_interleave(1000))
 
@@ -113,7 +109,7 @@ def give_up(me, how, count):
     if how == "timeout":
         dist.group.WORLD.set_timeout(datetime.timedelta(seconds=0.5))
     if me.rank == 0 or how == "mismatch":
-        vector = filled(me, 1, count + me.rank)
+        vector = me.filled(1, count + me.rank)
         dist.all_reduce(vector)
         if how == "abort":
             dist.group.WORLD.abort()
@@ -138,7 +134,7 @@ def test_a_kernel_gives_up_and_poisons_its_output(gpu_route, how, count):
 def leave_with_a_kernel_waiting(me):
     check_collective(me, "all_reduce", 1)
     if me.rank == 0:
-        dist.all_reduce(filled(me, 1))
+        dist.all_reduce(me.filled(1))
         native.close_all_groups()  # as when the interpreter exits
         return
     with pytest.raises(dist.DistBackendError, match="rank 0 left the group with a call pending"):
@@ -151,7 +147,7 @@ def test_a_rank_can_exit_while_its_kernel_waits_for_a_peer(gpu_route):
 
 def fail_to_set_up(me, message):
     with pytest.raises(dist.DistBackendError, match=message):
-        dist.all_reduce(filled(me, 1))
+        dist.all_reduce(me.filled(1))
 
 
 @pytest.mark.parametrize(
@@ -160,11 +156,11 @@ def fail_to_set_up(me, message):
 )
 def test_a_driver_error_at_set_up_is_explained(fault, message):
     environment = {"EMULATED_GPU_FAULT": fault}
-    run_ranks(fail_to_set_up, 2, message, route="emulated", environment=environment)
+    run_ranks(fail_to_set_up, 2, message, route="emulated-peer", environment=environment)
 
 
 def replay_a_graph(me):
-    vectors = [filled(me, 1, count) for count in (10, 1 << 18)]
+    vectors = [me.filled(1, count) for count in (10, 1 << 18)]
     dist.all_reduce(vectors[0].clone(), async_op=True).wait()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -177,4 +173,4 @@ def replay_a_graph(me):
 
 @pytest.mark.skipif(torch.cuda.device_count() == 0, reason="no real GPU")
 def test_calls_replay_from_a_graph():
-    run_ranks(replay_a_graph, 2, route="cuda")
+    run_ranks(replay_a_graph, 2, route="cuda-peer")

@@ -79,8 +79,7 @@ def install():
     native.substitute_library("libcuda.so.1", str(build.EMULATED_DRIVER))
     native.substitute_library("libnccl.so.2", str(build.EMULATED_NCCL))
     native.substitute_library("libnvidia-ml.so.1", str(build.EMULATED_NVML))
-    native.set_kernel_file(str(build.EMULATED_DRIVER))
-    _backend.provide_kernels = lambda: None  # where there is a real GPU too
+    native.set_kernel_finder(lambda _architecture, _attempt: str(build.EMULATED_DRIVER))
     dist.Backend.register_backend(
         "meshccl", _backend.create, extended_api=True, devices=["cpu", NAME]
     )

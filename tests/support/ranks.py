@@ -18,13 +18,12 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from support import build, emulated_gpu
+from support import build, routes
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     ["meshccl", "pytest", "torch._dynamo", "torch.distributed.fsdp", "torch.testing", __name__]
 )
-_LIMIT_SECONDS = 240
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Rank:
     rank: int
     size: int
     device: torch.device
+    path: str | None  # that its CUDA tensors should take
     store: str
 
     def join(self, seconds=120, **options):
@@ -42,27 +42,22 @@ class Rank:
             "meshccl", self.store, timeout, world_size=self.size, rank=self.rank, **options
         )
 
+    def filled(self, value, count=1000):
+        return torch.full((count,), float(value)).to(self.device)
+
     def lasting_store(self):
         """For joining more than once. After `join`, torch removes the file under a quick rank."""
         return dist.FileStore(self.store.removeprefix("file://"), -1)
 
 
-def _device_for(route, rank):
-    if route == "emulated":
-        return emulated_gpu.install()
-    if route == "cuda":
-        torch.cuda.set_device(rank % torch.cuda.device_count())
-        return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("cpu")
-
-
-def _main(function, arguments, rank, size, store, route, environment, joins, pipe):
+def _main(function, arguments, rank, size, store, route, environment, joins, seconds, pipe):
     faulthandler.enable()
-    faulthandler.dump_traceback_later(_LIMIT_SECONDS - 5)
+    faulthandler.dump_traceback_later(seconds - 1)
     torch.set_num_threads(1)
-    os.environ.update(environment)
     try:
-        me = Rank(rank, size, _device_for(route, rank), store)
+        device = routes.enter(route, rank, size)
+        os.environ.update(environment or {})
+        me = Rank(rank, size, device, routes.path_of(route), store)
         if joins:
             me.join()
         result = function(me, *arguments)
@@ -73,16 +68,20 @@ def _main(function, arguments, rank, size, store, route, environment, joins, pip
         pipe.send((None, traceback.format_exc()))
 
 
-def run_ranks(function, size, *arguments, route="shm", environment=None, joins=True, dying=()):
-    """Returns each rank's result. `route` is shm, tcp, emulated or cuda.
+def run_ranks(
+    function, size, *arguments, route="shm", environment=None, joins=True, dying=(), seconds=240
+):
+    """Returns each rank's result. routes.py lists the routes.
 
     The ranks in `dying` are expected to end without one.
     """
-    if route == "cuda" and size > max(3, torch.cuda.device_count()):
-        pytest.skip(f"{size} ranks would take too long to share this machine's GPUs")
-    if route == "emulated":
+    is_slow = (
+        routes.shares_real_gpus(route, size) and routes.path_of(route) in routes.LAUNCHING_PATHS
+    )
+    if is_slow and size > 3:
+        pytest.skip(f"{size} ranks would spin too long on GPUs that they share")
+    if route.startswith("emulated"):
         build.built("emulated_device")
-    environment = {"MESHCCL_TRANSPORT": "tcp" if route == "tcp" else "auto", **(environment or {})}
 
     processes, pipes = [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -90,24 +89,24 @@ def run_ranks(function, size, *arguments, route="shm", environment=None, joins=T
         try:
             for rank in range(size):
                 ours, theirs = _CONTEXT.Pipe(duplex=False)
-                settings = (rank, size, store, route, environment, joins, theirs)
+                settings = (rank, size, store, route, environment, joins, seconds, theirs)
                 process = _CONTEXT.Process(target=_main, args=(function, arguments, *settings))
                 process.start()
                 theirs.close()
                 processes.append(process)
                 pipes.append(ours)
-            return _collect(pipes, dying)
+            return _collect(pipes, dying, seconds)
         finally:
             for process in processes:
                 process.kill()
                 process.join()
 
 
-def _collect(pipes, dying):
+def _collect(pipes, dying, seconds):
     results = [None] * len(pipes)
     waiting = {pipe: rank for rank, pipe in enumerate(pipes) if rank not in dying}
     failures = []
-    deadline = time.monotonic() + _LIMIT_SECONDS
+    deadline = time.monotonic() + seconds
     while waiting and (ready := wait(list(waiting), deadline - time.monotonic())):
         for pipe in ready:
             rank = waiting.pop(pipe)
