@@ -131,6 +131,10 @@ def join_with(me, name, values, message):
         ("MESHCCL_ALGO", ["ring", "direct"], "rank 0 has .*ring.* but rank 1 has .*direct"),
         ("MESHCCL_TRANSPORT", ["udp"] * 2, "MESHCCL_TRANSPORT is 'udp'; choose one of auto"),
         ("MESHCCL_TRANSPORT", ["tcp", "shm"], "rank 0 has .*=tcp.* but rank 1 has .*=shm"),
+        ("MESHCCL_CUDA_PATH", ["ib"] * 2, "MESHCCL_CUDA_PATH is 'ib'; choose one of auto, peer"),
+        ("MESHCCL_CUDA_PATH", ["auto", "host"], "rank 0 has .*=auto.* but rank 1 has .*=host"),
+        ("MESHCCL_DEBUG", ["loud"] * 2, "MESHCCL_DEBUG is 'loud'; choose one of warn, info, trace"),
+        ("MESHCCL_WATCHDOG", ["off"] * 2, "MESHCCL_WATCHDOG is 'off'; choose one of 0, 1"),
         ("MESHCCL_SOCKET_IFNAME", ["nosuch0"] * 2, "IFNAME is 'nosuch0', which matches no"),
     ],
 )

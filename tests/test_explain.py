@@ -117,7 +117,7 @@ def test_the_choice_is_the_cheapest_of_the_plain_algorithms(device, ranks, nbyte
         chosen = meshccl.explain(collective, ranks, nbytes, device=device)
         specs = meshccl.algorithms(collective, ranks, device=device)
         assert chosen.algorithm in specs
-        for spec in (spec for spec in specs if not spec.startswith("mesh")):
+        for spec in (spec for spec in specs if not spec.startswith(("mesh", "nccl"))):
             other = meshccl.explain(collective, ranks, nbytes, algorithm=spec, device=device)
             assert chosen.seconds <= other.seconds * (1 + 1e-9)
 

@@ -1,12 +1,10 @@
-"""CUDA calls are ordered on streams, and a kernel that cannot finish gives up."""
+"""CUDA calls are ordered on streams."""
 
-import datetime
+from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 import torch
 import torch.distributed as dist
 
-from meshccl._loader import native
 from support.emulated_gpu import stall_current_stream
 from support.ranks import run_ranks
 from support.reference import all_gather_flat, assert_same, check_collective
@@ -27,8 +25,8 @@ def call_before_the_peer(me):
         assert_same(vector, torch.full((len(vector),), 2.0))
 
 
-def test_a_blocking_call_does_not_block_the_host(gpu_route):
-    run_ranks(call_before_the_peer, 2, route=gpu_route)
+def test_a_blocking_call_does_not_block_the_host(launching_route):
+    run_ranks(call_before_the_peer, 2, route=launching_route)
 
 
 def produce_late_and_consume_early(me):
@@ -102,75 +100,40 @@ def test_an_input_outlives_its_owner_until_the_call_is_over(gpu_route):
     run_ranks(free_an_input_in_flight, 2, route=gpu_route)
 
 
-def give_up(me, how, count):
-    done = dist.new_group()
+def call_from_two_threads(me):
+    """Threads that take turns, each on a stream of its own."""
+    vectors = [me.filled(step, 1 + 9000 * step) for step in range(8)]
+
+    def call(step):
+        with torch.Stream(me.device.type):
+            return dist.all_reduce(vectors[step], async_op=True)
+
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        works = [[first, second][step % 2].submit(call, step).result() for step in range(8)]
+    for work in works:
+        work.wait()
+    assert [vector[-1].item() for vector in vectors] == [2.0 * step for step in range(8)]
+
+
+def test_calls_may_come_from_several_threads(gpu_route):
+    run_ranks(call_from_two_threads, 2, route=gpu_route)
+
+
+def compute_while_the_peer_is_late(me):
+    signal = dist.new_group()
     check_collective(me, "all_reduce", 1)
-    dist.barrier()
-    if how == "timeout":
-        dist.group.WORLD.set_timeout(datetime.timedelta(seconds=0.5))
-    if me.rank == 0 or how == "mismatch":
-        vector = me.filled(1, count + me.rank)
-        dist.all_reduce(vector)
-        if how == "abort":
-            dist.group.WORLD.abort()
-        assert vector.cpu().isnan().all(), "nothing may train on a failed call's output"
-        message = {
-            "timeout": "on rank 0 timed out waiting for rank 1",
-            "mismatch": r"met a different call from rank \d",
-            "abort": "rank 0 aborted",
-        }[how]
-        with pytest.raises(dist.DistBackendError, match=message):
-            dist.all_reduce(vector)
-    dist.barrier(done)
-    check_collective(me, "all_reduce", 10, group=done)  # the GPU is still usable
-
-
-@pytest.mark.parametrize("count", [100, 100_000], ids=["small", "bulk"])
-@pytest.mark.parametrize("how", ["timeout", "mismatch", "abort"])
-def test_a_kernel_gives_up_and_poisons_its_output(gpu_route, how, count):
-    run_ranks(give_up, 2, how, count, route=gpu_route)
-
-
-def leave_with_a_kernel_waiting(me):
-    check_collective(me, "all_reduce", 1)
+    vector, other = me.filled(1, 100_000), me.filled(3)
+    assert (other * other)[0].item() == 9  # a kernel's first launch would wait for ours
+    if me.rank == 1:
+        dist.barrier(signal)
+    work = dist.all_reduce(vector, async_op=True)
     if me.rank == 0:
-        dist.all_reduce(me.filled(1))
-        native.close_all_groups()  # as when the interpreter exits
-        return
-    with pytest.raises(dist.DistBackendError, match="rank 0 left the group with a call pending"):
-        dist.barrier()
+        assert (other * other)[0].item() == 9
+        assert not work.is_completed()
+        dist.barrier(signal)
+    work.wait()
+    assert vector[-1].item() == 2
 
 
-def test_a_rank_can_exit_while_its_kernel_waits_for_a_peer(gpu_route):
-    run_ranks(leave_with_a_kernel_waiting, 2, route=gpu_route)
-
-
-def fail_to_set_up(me, message):
-    with pytest.raises(dist.DistBackendError, match=message):
-        dist.all_reduce(me.filled(1))
-
-
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [("no_peer_access", "need peer access"), ("out_of_memory", "cuMemAlloc.*out of memory")],
-)
-def test_a_driver_error_at_set_up_is_explained(fault, message):
-    environment = {"EMULATED_GPU_FAULT": fault}
-    run_ranks(fail_to_set_up, 2, message, route="emulated-peer", environment=environment)
-
-
-def replay_a_graph(me):
-    vectors = [me.filled(1, count) for count in (10, 1 << 18)]
-    dist.all_reduce(vectors[0].clone(), async_op=True).wait()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        dist.all_reduce(vectors[0])
-        dist.all_reduce(vectors[1], async_op=True).wait()
-    for _ in range(3):
-        graph.replay()
-    assert [vector[-1].item() for vector in vectors] == [8.0, 8.0]
-
-
-@pytest.mark.skipif(torch.cuda.device_count() == 0, reason="no real GPU")
-def test_calls_replay_from_a_graph():
-    run_ranks(replay_a_graph, 2, route="cuda-peer")
+def test_an_asynchronous_call_overlaps_with_compute(gpu_route):
+    run_ranks(compute_while_the_peer_is_late, 2, route=gpu_route)

@@ -50,7 +50,9 @@ class Rank:
         return dist.FileStore(self.store.removeprefix("file://"), -1)
 
 
-def _main(function, arguments, rank, size, store, route, environment, joins, seconds, pipe):
+def _main(function, arguments, rank, size, store, route, environment, joins, seconds, stderr, pipe):
+    if stderr is not None:
+        os.dup2(os.open(stderr, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
     faulthandler.enable()
     faulthandler.dump_traceback_later(seconds - 1)
     torch.set_num_threads(1)
@@ -69,11 +71,19 @@ def _main(function, arguments, rank, size, store, route, environment, joins, sec
 
 
 def run_ranks(
-    function, size, *arguments, route="shm", environment=None, joins=True, dying=(), seconds=240
+    function,
+    size,
+    *arguments,
+    route="shm",
+    environment=None,
+    joins=True,
+    dying=(),
+    seconds=240,
+    stderr=None,
 ):
     """Returns each rank's result. routes.py lists the routes.
 
-    The ranks in `dying` are expected to end without one.
+    The ranks in `dying` are expected to end without one. `stderr` is a file for all to write to.
     """
     is_slow = (
         routes.shares_real_gpus(route, size) and routes.path_of(route) in routes.LAUNCHING_PATHS
@@ -89,7 +99,7 @@ def run_ranks(
         try:
             for rank in range(size):
                 ours, theirs = _CONTEXT.Pipe(duplex=False)
-                settings = (rank, size, store, route, environment, joins, seconds, theirs)
+                settings = (rank, size, store, route, environment, joins, seconds, stderr, theirs)
                 process = _CONTEXT.Process(target=_main, args=(function, arguments, *settings))
                 process.start()
                 theirs.close()

@@ -1,0 +1,245 @@
+"""A CUDA call that cannot finish ends, names the rank, and leaves nothing to train on."""
+
+import datetime
+import os
+import signal
+import threading
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import meshccl
+from meshccl._loader import native
+from support.emulated_gpu import capture
+from support.ranks import run_ranks
+from support.reference import check_collective
+from support.routes import WAITING_PATHS
+
+COUNTS = pytest.mark.parametrize("count", [100, 100_000], ids=["small", "bulk"])
+
+
+def expect_failure(me, call, vector, message):
+    """Where the host waits, the call raises. Elsewhere its output is NaN, and the next raises."""
+    if me.path in WAITING_PATHS:
+        with pytest.raises(dist.DistBackendError, match=message):
+            call()
+    else:
+        call()
+        assert vector.cpu().isnan().all(), "nothing may train on a failed call's output"
+    with pytest.raises(dist.DistBackendError, match=message):
+        dist.all_reduce(vector)
+
+
+def start(me, spare_ranks=None):
+    """Returns a group that is to outlive the world's failure."""
+    spare = dist.new_group(spare_ranks)
+    check_collective(me, "all_reduce", 1)
+    with meshccl.algorithm("direct"):  # which connects every pair
+        check_collective(me, "all_reduce", 1000)
+    dist.barrier(dist.new_group())
+    return spare
+
+
+def finish(me, spare):
+    dist.barrier(spare)
+    check_collective(me, "all_reduce", 10, group=spare)  # the GPU is still usable
+
+
+def miss_the_last_rank(me, how, count):
+    spare = start(me)
+    vector = me.filled(1, count)
+    if how == "timeout":
+        dist.group.WORLD.set_timeout(datetime.timedelta(seconds=1))
+        message = f"timed out .*waiting for rank {me.size - 1}"
+    else:
+        message = "rank 0 aborted"
+        if me.rank == 0:
+            threading.Timer(0.5, dist.group.WORLD.abort).start()
+    if me.rank < me.size - 1:
+        with meshccl.algorithm("nccl" if me.path == "nccl" else "direct(shots=1)"):
+            expect_failure(me, lambda: dist.all_reduce(vector), vector, message)
+    finish(me, spare)
+
+
+@COUNTS
+@pytest.mark.parametrize("how", ["timeout", "abort"])
+def test_a_call_gives_up_on_an_absent_rank(gpu_route, how, count):
+    run_ranks(miss_the_last_rank, 2, how, count, route=gpu_route)
+
+
+def test_a_timeout_in_nccl_names_a_rank_that_is_no_neighbour(nccl_route):
+    run_ranks(miss_the_last_rank, 3, "timeout", 100, route=nccl_route)
+
+
+def outlive_the_last_rank(me, call):
+    last = me.size - 1
+    spare = start(me, range(last))
+    vector = me.filled(1, 100_000)
+    if call == "recv" and me.rank in (0, last):
+        (dist.recv if me.rank == 0 else dist.send)(vector, last - me.rank)
+    if call == "replay":
+        with capture(me.device) as graph:
+            dist.all_reduce(vector)
+    dist.barrier(dist.new_group())
+    if me.rank == last:
+        time.sleep(0.3)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def by_ring():
+        with meshccl.algorithm("ring"):
+            dist.all_reduce(vector)
+
+    calls = {
+        "default": lambda: dist.all_reduce(vector),
+        "ring": by_ring,
+        "async": lambda: dist.all_reduce(vector, async_op=True).wait(),
+        "recv": lambda: dist.recv(vector, last),
+        "replay": lambda: graph.replay(),
+    }
+    if call != "recv" or me.rank == 0:
+        expect_failure(me, calls[call], vector, f"rank {last} has exited")
+    finish(me, spare)
+
+
+# The group's timeout is far beyond the test's limit.
+@pytest.mark.parametrize("call", ["default", "ring", "async", "recv"])
+def test_every_survivor_names_a_killed_rank(gpu_route, call):
+    run_ranks(outlive_the_last_rank, 3, call, route=gpu_route, dying=[2], seconds=60)
+
+
+def test_a_replay_ends_when_a_rank_is_killed(launching_route):
+    run_ranks(outlive_the_last_rank, 3, "replay", route=launching_route, dying=[2], seconds=60)
+
+
+def disagree(me, how):
+    spare = start(me)
+    odd = me.rank == 1
+    vector = me.filled(1, {"size": 101, "far_size": 100_000}.get(how, 100) if odd else 100)
+    op = dist.ReduceOp.PRODUCT if odd and how == "op" else dist.ReduceOp.SUM
+
+    def call():
+        with meshccl.algorithm("ring" if odd and how == "algorithm" else "direct(shots=1)"):
+            dist.all_reduce(vector, op)
+
+    def call_and_go_on():
+        call()
+        for _ in range(300):
+            torch.accelerator.synchronize()
+            time.sleep(0.1)
+            dist.barrier()
+
+    message = r"(?=.*rank 0)(?=.*rank 1).*(disagree|different call|another call)"
+    if me.path == "nccl":  # where a call may end with wrong values, or block the host to connect
+        with pytest.raises(dist.DistBackendError, match=message):
+            call_and_go_on()
+    else:
+        expect_failure(me, call, vector, message)
+    finish(me, spare)
+
+
+@pytest.mark.parametrize("how", ["size", "far_size", "op", "algorithm"])
+def test_ranks_that_disagree_are_told(gpu_route, how):
+    run_ranks(disagree, 2, how, route=gpu_route, seconds=60)
+
+
+def disagree_about_nccl(me, is_started):
+    spare = start(me)
+    vector = me.filled(1)
+
+    def call_by(spec):
+        with meshccl.algorithm(spec):
+            dist.all_reduce(vector)
+        torch.accelerator.synchronize()
+        dist.barrier()
+
+    if is_started:
+        call_by("nccl")
+    with pytest.raises(dist.DistBackendError, match="by nccl"):
+        call_by("nccl" if me.rank == 1 else "ring")
+    finish(me, spare)
+
+
+@pytest.mark.parametrize("is_started", [False, True])
+def test_a_rank_that_alone_turns_to_nccl_is_found_out(is_started):
+    run_ranks(disagree_about_nccl, 2, is_started, route="emulated-peer", seconds=60)
+
+
+def split_differently(me):
+    spare = start(me)
+    sent = [2, 2] if me.rank == 0 else [3, 2]
+
+    def exchange():
+        dist.all_to_all_single(me.filled(0, 4), me.filled(1, sum(sent)), [2, 2], sent)
+        torch.accelerator.synchronize()
+        dist.barrier()
+
+    with pytest.raises(dist.DistBackendError, match=r"call from rank 1|rank 1 does not send"):
+        exchange()
+    finish(me, spare)
+
+
+def test_an_all_to_all_checks_its_lengths_pair_by_pair(gpu_route):
+    run_ranks(split_differently, 2, route=gpu_route, seconds=60)
+
+
+def lose_the_network(me):
+    os.environ["EMULATED_GPU_FAULT"] = "nccl_async_error" if me.rank == 1 else ""
+    check_collective(me, "all_reduce", 1)
+    vector = me.filled(1)
+    expect_failure(me, lambda: dist.all_reduce(vector), vector, "NCCL on rank 1 failed")
+
+
+def test_an_error_within_nccl_reaches_every_rank():
+    run_ranks(lose_the_network, 2, route="emulated-nccl", seconds=60)
+
+
+def leave_with_a_call_pending(me, call):
+    start(me)
+    if me.rank == 0:
+        vector = me.filled(1)
+        dist.all_reduce(vector, async_op=True) if call == "collective" else dist.irecv(vector, 1)
+        native.close_all_groups()  # as when the interpreter exits
+        return
+    with pytest.raises(dist.DistBackendError, match="rank 0 left the group with a call pending"):
+        dist.recv(torch.ones(1), 0)
+
+
+@pytest.mark.parametrize(
+    ("path", "call"),
+    [("peer", "collective"), ("nccl", "collective"), ("shared", "collective"), ("peer", "recv")],
+)
+def test_a_rank_can_exit_while_its_call_waits_for_a_peer(path, call):
+    run_ranks(leave_with_a_call_pending, 2, call, route=f"emulated-{path}", seconds=60)
+
+
+def ignore_a_failure(me):
+    """Rank 0 goes on as if all were well; rank 1 is told; rank 2 has no watchdog."""
+    if me.rank == 2:
+        os.environ["MESHCCL_WATCHDOG"] = "0"
+    if me.rank == 3:
+        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+    me.join()
+    start(me)
+    dist.all_reduce(me.filled(1, 10 + me.rank))
+    torch.accelerator.synchronize()
+    if me.rank == 1:
+        with pytest.raises(dist.DistBackendError):
+            dist.barrier()
+    time.sleep(12)
+    return "alive"
+
+
+def test_a_watchdog_ends_a_process_that_is_never_told(tmp_path):
+    log = tmp_path / "stderr"
+    results = run_ranks(
+        ignore_a_failure, 4, route="emulated-peer", joins=False, dying=[0], stderr=log
+    )
+    assert results[1:] == ["alive"] * 3
+    lines = log.read_text().splitlines()
+    (last_words,) = [line for line in lines if "ending the process" in line]
+    assert "MESHCCL_WATCHDOG=0" in last_words
+    assert "different call" in last_words or "disagree" in last_words
+    assert "Fatal Python error: Aborted" in lines
+    assert len([line for line in lines if "no later call raised why" in line]) == 2

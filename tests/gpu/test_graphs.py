@@ -1,0 +1,160 @@
+"""Calls are captured into CUDA graphs and replayed, or refuse without spoiling the capture."""
+
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import meshccl
+from support.emulated_gpu import capture, stall_current_stream
+from support.ranks import run_ranks
+from support.reference import all_gather_flat, assert_same, check_collective, values_of
+
+
+def replay_collectives(me):
+    check_collective(me, "all_reduce", 1)
+    small, large, strided = (me.filled(0, count) for count in (10, 1 << 18, 20))
+    gathered, swapped = me.filled(0, 10 * me.size), me.filled(0, 10 * me.size)
+    if me.path == "nccl":  # which connects two ranks when they first talk
+        check_collective(me, "all_to_all", 1)
+    with capture(me.device) as graph:
+        work = dist.all_reduce(large, async_op=True)
+        with meshccl.algorithm("ring"):  # a plan that has not been needed before
+            dist.all_reduce(small)
+        dist.all_reduce(strided[::2])
+        all_gather_flat(gathered, small)
+        dist.all_to_all_single(swapped, gathered)
+        work.wait()
+    for step in range(3):
+        for vector in (small, large, strided):
+            vector.copy_(values_of(step, len(vector)))
+        graph.replay()
+        check_collective(me, "all_reduce", 10)
+        assert_same(large, values_of(step, len(large)) * me.size)
+        assert_same(strided[::2], values_of(step, 20)[::2] * me.size)
+        assert_same(swapped, (values_of(step, 10) * me.size).repeat(me.size))
+
+
+def test_collectives_replay_between_other_calls(launching_route):
+    run_ranks(replay_collectives, 2, route=launching_route)
+
+
+def replay_transfers(me):
+    sent, received = me.filled(0, 100_000), me.filled(0, 100_000)
+
+    def swap():
+        for work in [dist.irecv(received, 1 - me.rank), dist.isend(sent, 1 - me.rank)]:
+            work.wait()
+
+    swap()
+    with capture(me.device) as graph:
+        swap()
+    for step in range(3):
+        sent.copy_(values_of(2 * step + me.rank, len(sent)))
+        graph.replay()
+        assert_same(received, values_of(2 * step + 1 - me.rank, len(sent)))
+
+
+def test_transfers_replay(launching_route):
+    run_ranks(replay_transfers, 2, route=launching_route)
+
+
+def replay_on_one_rank_alone(me):
+    check_collective(me, "all_reduce", 1)
+    vector = me.filled(1)
+    if me.rank == 0:
+        with capture(me.device) as graph:
+            dist.all_reduce(vector)
+    for _ in range(3):
+        graph.replay() if me.rank == 0 else dist.all_reduce(vector)
+        check_collective(me, "broadcast", 10)
+        time.sleep(0.1)  # in which the ranks' calls would be compared
+    assert vector[0].item() == 8
+
+
+def test_a_replay_may_meet_a_call_that_is_not_one(launching_route):
+    run_ranks(replay_on_one_rank_alone, 2, route=launching_route)
+
+
+def expect_refusal(me, call, message):
+    source, target = me.filled(7), me.filled(0)
+    with capture(me.device) as graph:
+        with pytest.raises(ValueError, match=message):
+            call(source)
+        target.copy_(source)
+    graph.replay()
+    assert target[0].item() == 7
+    check_collective(me, "all_reduce", 10)
+
+
+def capture_first_calls(me):
+    expect_refusal(me, dist.all_reduce, "make a warm-up call")
+    expect_refusal(me, lambda vector: dist.send(vector, 1 - me.rank), "make a warm-up call")
+    if me.path in ("shared", "staged"):
+        expect_refusal(me, dist.all_reduce, f"on the path '{me.path}' the host waits")
+        return
+    premultiplied = dist._make_nccl_premul_sum(me.filled(2, 1))
+    expect_refusal(me, lambda vector: dist.all_reduce(vector, premultiplied), "pass a number")
+
+
+def test_what_cannot_be_replayed_refuses_and_leaves_the_capture_whole(gpu_route):
+    run_ranks(capture_first_calls, 2, route=gpu_route)
+
+
+def capture_the_first_call_to_nccl(me):
+    def by_nccl(vector):
+        with meshccl.algorithm("nccl"):
+            dist.all_reduce(vector)
+
+    check_collective(me, "all_reduce", 1)
+    expect_refusal(me, by_nccl, "first to need NCCL")
+
+
+def test_nccl_is_not_started_in_a_capture():
+    run_ranks(capture_the_first_call_to_nccl, 2, route="emulated-peer")
+
+
+def capture_while_a_call_is_in_flight(me):
+    signal = dist.new_group()
+    check_collective(me, "all_reduce", 1)
+    vector, source, target = me.filled(1, 100_000), me.filled(7), me.filled(0)
+    if me.rank == 0:
+        work = dist.all_reduce(vector, async_op=True)
+        with capture(me.device) as graph:
+            dist.barrier(signal)
+            while not work.is_completed():
+                time.sleep(0.01)
+            target.copy_(source)
+        graph.replay()
+        assert target[0].item() == 7
+    else:
+        dist.barrier(signal)
+        dist.all_reduce(vector)
+    assert vector[0].item() == 2
+
+
+def test_the_progress_thread_spoils_no_capture(waiting_route):
+    run_ranks(capture_while_a_call_is_in_flight, 2, route=waiting_route)
+
+
+def replay_during_another_call(me):
+    done = dist.new_group()
+    check_collective(me, "all_reduce", 1)
+    dist.barrier(done)
+    if me.rank == 0:
+        replayed, launched = me.filled(1), me.filled(1)
+        with capture(me.device) as graph:
+            dist.all_reduce(replayed)
+        dist.all_reduce(launched, async_op=True)  # which rank 1 leaves waiting
+        stall_current_stream(me.device, 100)
+        graph.replay()
+        torch.accelerator.synchronize()
+        assert replayed.cpu().isnan().all()
+        with pytest.raises(dist.DistBackendError, match="overlapped another of its group"):
+            dist.all_reduce(replayed)
+    dist.barrier(done)
+
+
+def test_a_replay_that_overlaps_another_call_fails_rather_than_mix_them_up(spinning_route):
+    run_ranks(replay_during_another_call, 2, route=spinning_route)

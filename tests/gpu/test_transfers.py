@@ -1,0 +1,106 @@
+"""Send and receive of CUDA tensors."""
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from support.emulated_gpu import stall_current_stream
+from support.ranks import run_ranks
+from support.reference import assert_same, check_collective, values_of
+
+COUNTS = [0, 1, 1000, 4097, 3_000_001]
+
+
+def pass_around_a_ring(me, counts=COUNTS):
+    after, before = (me.rank + 1) % me.size, (me.rank - 1) % me.size
+    for count in counts:
+        base = me.filled(0, 2 * count)
+        operations = [
+            dist.P2POp(dist.irecv, base[::2], before),
+            dist.P2POp(dist.isend, values_of(me.rank, count).to(me.device), after),
+        ]
+        for work in dist.batch_isend_irecv(operations):
+            work.wait()
+        assert_same(base[::2], values_of(before, count))
+        assert not base[1::2].cpu().any()
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_every_size_arrives_whole(gpu_route, size):
+    run_ranks(pass_around_a_ring, size, route=gpu_route)
+
+
+def post_everything_first(me):
+    """Unbatched, as pipelining does: first while the pair is not set up, and then once it is."""
+    peer = 1 - me.rank
+    for sends_first in (True, False, True):
+        counts = [300_000 if step % 3 == 0 else 3 for step in range(8)]
+        sent = [me.filled(10 * step + me.rank, count) for step, count in enumerate(counts)]
+        received = [me.filled(-1, count) for count in counts]
+        halves = [(dist.isend, sent), (dist.irecv, received)][:: 1 if sends_first else -1]
+        for work in [start(vector, peer) for start, vectors in halves for vector in vectors]:
+            work.wait()
+        assert [vector[-1].item() for vector in received] == [10 * step + peer for step in range(8)]
+
+
+def test_a_send_holds_up_no_receive_and_each_keeps_its_order(gpu_route):
+    run_ranks(post_everything_first, 2, route=gpu_route)
+
+
+def leave_a_receive_unmatched(me):
+    signal = dist.new_group()
+    for value in (1, 2):
+        vector = me.filled(value * me.rank)
+        work = dist.irecv(vector, 1) if me.rank == 0 else None
+        check_collective(me, "all_reduce", 100_000)
+        assert work is None or not work.is_completed()
+        dist.barrier(signal)
+        if me.rank == 1:
+            dist.send(vector, 0)
+        if me.rank == 0:
+            work.wait()
+            assert vector[-1].item() == value
+
+
+def test_an_unmatched_receive_holds_up_no_collective(gpu_route):
+    run_ranks(leave_a_receive_unmatched, 2, route=gpu_route)
+
+
+def send_what_is_produced_late(me):
+    """Rank 2 never touches its GPU."""
+    for value in (1, 2) if me.rank < 2 else ():
+        source, vector, result = me.filled(value), me.filled(-1), me.filled(-1)
+        with torch.Stream(me.device.type):
+            if me.rank == 0:
+                stall_current_stream(me.device, 100)
+                dist.send(vector.copy_(source), 1)
+            else:
+                dist.irecv(vector, 0).get_future().wait()
+                assert result.copy_(vector)[-1].item() == value
+        torch.accelerator.synchronize()
+    dist.barrier()
+
+
+def test_a_transfer_is_ordered_on_streams_and_needs_only_its_two_ranks(gpu_route):
+    run_ranks(send_what_is_produced_late, 3, route=gpu_route)
+
+
+def transfer_other_lengths(me, count):
+    done = dist.new_group()
+    transfer = dist.send if me.rank == 0 else dist.recv
+    transfer(me.filled(1), 1 - me.rank)
+    dist.barrier(done)
+
+    def mismatch():
+        transfer(me.filled(1, count if me.rank == 0 else 1001), 1 - me.rank)
+        torch.accelerator.synchronize()
+        dist.barrier()
+
+    with pytest.raises(dist.DistBackendError, match=r"(different call from|another call than)"):
+        mismatch()
+    dist.barrier(done)
+
+
+@pytest.mark.parametrize("count", [1000, 1002])
+def test_a_send_and_a_receive_of_different_lengths_fail(gpu_route, count):
+    run_ranks(transfer_other_lengths, 2, count, route=gpu_route)
