@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 CXX_FILES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo test lint format bench check-install clean
+.PHONY: build demo test gpu-check lint format bench check-install clean
 
 build: $(VENV)/.has-meshccl
 	@$(BIN)/python python/meshccl/_build.py --work build/binding
@@ -14,8 +14,12 @@ build: $(VENV)/.has-meshccl
 demo: build
 	$(BIN)/python examples/train.py $(ARGS)
 
-test: build $(VENV)/.has-test
+test: build $(VENV)/.has-test build/nvidia
 	$(BIN)/python -m pytest $(ARGS)
+
+# With the Python, torch and CUDA toolkit that are installed, and no network.
+gpu-check:
+	PYTHONPATH=$(CURDIR)/python:$(CURDIR)/tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m gpu_check $(ARGS)
 
 bench: build $(VENV)/.has-bench build/mpi/openmpi build/mpi/mpich
 	$(BIN)/python benchmarks/all_reduce.py --mpi-folder build/mpi $(ARGS)
@@ -47,6 +51,11 @@ $(VENV)/.has-meshccl: pyproject.toml
 $(VENV)/.has-%: $(VENV)/.has-meshccl
 	$(PIP) --editable '.[$*]'
 	@touch $@
+
+# Headers and tools for the tests. Not in .venv, where they could replace those of a CUDA torch.
+build/nvidia: | $(VENV)/.has-meshccl
+	$(PIP) --no-deps --target $@ 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-nvml-dev==13.0.*' \
+	  'nvidia-nccl-cu13==2.28.9' nvidia-cuda-nvdisasm
 
 # Each in a prefix of its own, since both ship an mpiexec and a libmpi.
 build/mpi/%: | $(VENV)/.has-meshccl

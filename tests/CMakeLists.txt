@@ -60,6 +60,9 @@ target_link_libraries(sample_kernels PRIVATE emulated_kernel_flags emulated_driv
 add_executable(lanes_tool core/lanes_tool.cpp)
 target_link_libraries(lanes_tool PRIVATE meshccl_core emulated_driver)
 
+add_executable(threads_tool gpu/threads_tool.cpp)
+target_link_libraries(threads_tool PRIVATE meshccl_core emulated_driver)
+
 if(TORCH_DIR)
   add_library(emulated_device SHARED gpu/emulator/torch_device.cpp)
   target_link_libraries(emulated_device PRIVATE emulated_driver meshccl_flags meshccl_torch)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from support import build
+
 TESTS = Path(__file__).parent
 
 # From the ranges kept for documentation.
@@ -88,6 +90,16 @@ def test_one_group_mixes_shared_memory_and_tcp(
     assert [rank["shared_memory"] for rank in seen] == shared_memory
     (wire,) = json.loads(ip("-n", hosts[0], "-json", "-statistics", "link", "show", "wire"))
     assert wire["stats64"]["tx"]["bytes"] > 10 << 20
+
+
+@pytest.mark.parametrize(("fault", "path"), [("", "nccl"), ("no_nccl", "staged")])
+def test_cuda_tensors_cross_hosts_by_nccl_or_else_through_the_host(hosts, fault, path, tmp_path):
+    build.built("emulated_device")
+    statuses, output = torchrun(hosts, "ipv4", (2, 1), tmp_path, EMULATED_GPU_FAULT=fault)
+    assert statuses == [0, 0], output
+    seen = [json.loads(file.read_text()) for file in tmp_path.glob("*.json")]
+    taken = [(rank["cuda_path"], rank["algorithm"] == "nccl") for rank in seen]
+    assert taken == [(path, path == "nccl")] * 3
 
 
 def test_shared_memory_cannot_be_forced_across_hosts(hosts, tmp_path):

@@ -2,12 +2,12 @@
 
 import os
 import re
-import sysconfig
 from pathlib import Path
 
 import pytest
 
 from meshccl import _build
+from support.build import nvidia_file
 
 CHECKS = Path(__file__).with_name("abi.cpp")
 
@@ -19,19 +19,13 @@ HEADERS = {
 }
 
 
-def folder_with(header):
-    packages = sorted(Path(sysconfig.get_path("platlib")).glob("nvidia/*/include"))
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    for folder in [*packages, toolkit / "include"]:
-        if (folder / header).exists():
-            return folder
-    pytest.skip(f"neither a CUDA toolkit nor an installed package has {header}")
-
-
 @pytest.mark.parametrize("library", HEADERS)
 def test_each_entry_matches_nvidias_header(library, tmp_path):
     ours, theirs = HEADERS[library]
-    folders = [f"-isystem{folder_with(header)}" for header in theirs]
+    folders = [
+        f"-isystem{nvidia_file(f'include/{header}').parents[header.count('/')]}"
+        for header in theirs
+    ]
     text = (_build.SOURCES / ours).read_text()
     entries = re.findall(r'(\w+)\{\s*"(\w+)"\}', text)
     assert len(entries) == len(re.findall(r"^  Entry<", text, re.MULTILINE))

@@ -8,6 +8,7 @@ from emulator.calls import SUCCESS, Driver, run, unused_answer, word_at
 
 from support.emulated_gpu import capture
 from support.ranks import run_ranks
+from support.routes import gpu_routes
 
 UNSUPPORTED, INVALIDATED, MERGE, UNMATCHED, UNJOINED = range(900, 905)
 ISOLATION, IMPLICIT, CAPTURED_EVENT, WRONG_THREAD = range(905, 909)
@@ -144,8 +145,9 @@ def replay_copies(me):
         assert target.tolist() == [value] * 4
 
 
-def test_torchs_copies_replay(gpu_route):
-    run_ranks(replay_copies, 1, route=gpu_route, joins=False)
+@pytest.mark.parametrize("route", gpu_routes("peer"))
+def test_torchs_copies_replay(route):
+    run_ranks(replay_copies, 1, route=route, joins=False)
 
 
 def break_the_rules_in_torch(me):

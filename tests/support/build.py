@@ -1,8 +1,12 @@
 """Builds what tests/CMakeLists.txt describes, into build/."""
 
 import functools
+import os
 import shutil
+import sys
 from pathlib import Path
+
+import pytest
 
 from meshccl import _build
 
@@ -29,6 +33,15 @@ def sanitized(target, sanitizer):
     folder = ROOT / "build" / f"tests-{sanitizer}-sanitizer"
     _build.cmake_build(ROOT / "tests", folder, [f"-DSANITIZER={sanitizer}"], target)
     return folder / target
+
+
+def nvidia_file(name):
+    """From NVIDIA's packages or the CUDA toolkit. Skips the test if neither has it."""
+    packages = [package for folder in sys.path for package in sorted(Path(folder).glob("nvidia/*"))]
+    for folder in [*packages, Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))]:
+        if (folder / name).exists():
+            return folder / name
+    pytest.skip(f"neither a CUDA toolkit nor an installed package has {name}")
 
 
 @functools.cache

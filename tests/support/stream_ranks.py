@@ -42,6 +42,9 @@ class StreamRanks:
                 backend.allreduce([vector], self._blocking)
         torch.accelerator.synchronize()
 
+    def last_algorithm(self):
+        return meshccl.Call(*self._backends[0].history()[-1]).algorithm
+
     def capture_all_reduces(self, vectors, calls):
         """Returns a function that starts every rank's graph."""
         graphs = []

@@ -1,0 +1,45 @@
+"""`make gpu-check` is rehearsed here, so that no typo is left for a real GPU to find."""
+
+import subprocess
+import sys
+
+import pytest
+
+from gpu_check.report import Report
+from support import build
+
+
+def gpu_check(report, *arguments):
+    options = " ".join(["--report", str(report), *arguments])
+    command = ["make", "-C", build.ROOT, "gpu-check", f"PYTHON={sys.executable}", f"ARGS={options}"]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.timeout(900)
+def test_every_step_passes_on_the_emulated_gpu(tmp_path):
+    build.built("emulated_device")
+    result = gpu_check(tmp_path / "report.md", "--rehearse")
+    assert result.returncode == 0, result.stdout + result.stderr
+    report = (tmp_path / "report.md").read_text()
+    assert report.startswith("# A rehearsal on an emulated GPU")
+    assert "29 of 29 steps passed" in report
+    assert report.count("| Bytes | meshccl, µs |") == 4
+
+
+def test_the_report_names_what_failed_and_the_check_carries_on(tmp_path):
+    def fail(_seconds):
+        pytest.fail("rank 1 crashed")
+
+    report = Report(tmp_path / "report.md", seconds=100, is_rehearsal=False)
+    limits = []
+    report.run("First", 10, fail)
+    report.run("Second", 1000, limits.append)
+    report.extend_budget(0)
+    report.run("Third", 10, limits.append)
+
+    text = (tmp_path / "report.md").read_text()
+    assert not report.has_passed()
+    assert len(limits) == 1
+    assert limits[0] <= 100
+    for line in ("| First | FAILED", "rank 1 crashed", "| Second | passed", "| Third | not run"):
+        assert line in text

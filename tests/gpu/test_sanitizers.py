@@ -1,0 +1,39 @@
+"""The kernels and the core under ThreadSanitizer and AddressSanitizer, with ranks as threads."""
+
+import os
+import subprocess
+
+import pytest
+
+from support import build
+
+
+def run_threads(sanitizer, folder, **variables):
+    # Without randomised addresses, which the sanitizers of older compilers cannot all map around.
+    command = ["setarch", "-R", build.sanitized("threads_tool", sanitizer), "3", folder]
+    options = {"TSAN_OPTIONS": "halt_on_error=1", "ASAN_OPTIONS": "detect_leaks=0"}
+    environment = {**os.environ, **options, **variables}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.timeout(600)  # the first builds the core
+@pytest.mark.parametrize(
+    ("sanitizer", "path"),
+    [
+        ("thread", "peer"),
+        ("thread", "shared"),
+        *(("address", path) for path in ("peer", "host", "shared", "staged")),
+    ],
+)
+def test_a_sanitizer_finds_nothing(sanitizer, path, tmp_path):
+    result = run_threads(sanitizer, tmp_path, MESHCCL_CUDA_PATH=path)
+    assert (result.returncode, result.stdout) == (0, "0\n"), result.stderr
+
+
+@pytest.mark.timeout(600)
+def test_thread_sanitizer_catches_a_weakened_release(tmp_path):
+    result = run_threads(
+        "thread", tmp_path, MESHCCL_CUDA_PATH="peer", EMULATED_GPU_FAULT="weak_release"
+    )
+    assert "ThreadSanitizer: data race" in result.stderr
+    assert "meshccl::device::Bulk" in result.stderr
