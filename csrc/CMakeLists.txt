@@ -15,10 +15,19 @@ add_library(meshccl_flags INTERFACE)
 target_compile_options(meshccl_flags INTERFACE -O2 -Wall -Wextra -ffp-contract=off)
 target_include_directories(meshccl_flags INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 
-file(GLOB core_sources CONFIGURE_DEPENDS
-  base/*.cpp topo/*.cpp schedule/*.cpp schedule/algorithms/*.cpp call/*.cpp cuda/*.cpp host/*.cpp
-  comm/*.cpp)
-add_library(meshccl_core STATIC ${core_sources})
+# In few pieces, since most of the time goes into reading headers.
+option(MESHCCL_UNITY "Compile each folder's files together" ON)
+
+add_library(meshccl_core STATIC)
+set_target_properties(meshccl_core PROPERTIES UNITY_BUILD ${MESHCCL_UNITY} UNITY_BUILD_MODE GROUP)
+foreach(folder base topo schedule call cuda host comm)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  target_sources(meshccl_core PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+# These are compiled apart, as each has a `build` of its own.
+file(GLOB algorithms CONFIGURE_DEPENDS schedule/algorithms/*.cpp)
+target_sources(meshccl_core PRIVATE ${algorithms})
 target_link_libraries(meshccl_core PUBLIC meshccl_kernels Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(meshccl_kernels STATIC kernels/fold.cpp)
@@ -50,8 +59,6 @@ if(TORCH_DIR)
   target_link_libraries(meshccl_torch INTERFACE c10 torch_cpu torch_python)
 
   file(GLOB binding_sources CONFIGURE_DEPENDS torch/*.cpp)
-  # In few pieces, since most of the time goes into reading torch's headers.
-  option(MESHCCL_UNITY "Compile the binding's files together" ON)
   add_library(_C MODULE ${binding_sources})
   target_link_libraries(_C PRIVATE meshccl_core meshccl_torch)
   set_target_properties(_C PROPERTIES

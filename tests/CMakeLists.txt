@@ -7,8 +7,9 @@ add_subdirectory(../csrc csrc)
 
 set(SANITIZER "" CACHE STRING "thread or address, for what is built without torch")
 if(SANITIZER)
+  # Unoptimised, since the build takes longer than the run.
   target_compile_options(meshccl_flags INTERFACE
-    -O1 -g1 -fno-omit-frame-pointer -fsanitize=${SANITIZER})
+    -O0 -g1 -fno-omit-frame-pointer -fsanitize=${SANITIZER})
   add_link_options(-fsanitize=${SANITIZER})
 endif()
 
@@ -62,6 +63,9 @@ target_link_libraries(lanes_tool PRIVATE meshccl_core emulated_driver)
 
 add_executable(threads_tool gpu/threads_tool.cpp)
 target_link_libraries(threads_tool PRIVATE meshccl_core emulated_driver)
+
+add_dependencies(lanes_tool emulated_nccl emulated_nvml)
+add_dependencies(threads_tool emulated_nccl emulated_nvml)
 
 if(TORCH_DIR)
   add_library(emulated_device SHARED gpu/emulator/torch_device.cpp)

@@ -1,8 +1,9 @@
 // One rank of an all-reduce over two lanes, for test_lanes.py. Prints how many sums are wrong.
 //
-//   lanes_tool RANK RANKS FOLDER [EMULATED_DRIVER]
+//   lanes_tool RANK RANKS FOLDER [gpu]
 #include <iostream>
 
+#include "../gpu/use_doubles.h"
 #include "comm/communicator.h"
 #include "device_memory.h"
 #include "folder_store.h"
@@ -46,12 +47,7 @@ size_t count_wrong(Communicator& communicator, const GroupOptions& group, int co
 
 int main(int count, char** arguments) try {
   const bool on_gpu = count > 4;
-  if (on_gpu) {
-    substitute_library(cuda::Driver::kName, arguments[4]);
-    substitute_library(nccl::Api::kName,
-                       std::filesystem::path(arguments[4]).replace_filename("libemulated_nccl.so"));
-    cuda::set_kernel_finder([&](int /*architecture*/, int /*attempt*/) { return arguments[4]; });
-  }
+  if (on_gpu) use_doubles();
   FolderStore store(arguments[3]);
   const GroupOptions group{std::stoi(arguments[1]), std::stoi(arguments[2]), Milliseconds(60000),
                            Settings::from_environment()};

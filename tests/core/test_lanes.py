@@ -13,13 +13,11 @@ from support import build
 def test_two_rings_at_once_sum_rightly(route, ranks, tmp_path):
     tool = build.built("lanes_tool")
     is_cpu = route in ("shm", "tcp")
-    if not is_cpu:
-        build.built("emulated_nccl")
-    driver = [] if is_cpu else [build.EMULATED_DRIVER]
+    device = [] if is_cpu else ["gpu"]
     environment = {**os.environ, "MESHCCL_TRANSPORT" if is_cpu else "MESHCCL_CUDA_PATH": route}
     processes = [
         subprocess.Popen(
-            [tool, str(rank), str(ranks), tmp_path, *driver],
+            [tool, str(rank), str(ranks), tmp_path, *device],
             env=environment,
             stdout=subprocess.PIPE,
             text=True,

@@ -8,6 +8,7 @@
 #include "../core/folder_store.h"
 #include "comm/communicator.h"
 #include "device_memory.h"
+#include "use_doubles.h"
 
 using namespace meshccl;
 
@@ -129,12 +130,7 @@ class Rank {
 }  // namespace
 
 int main(int /*count*/, char** arguments) try {
-  const std::filesystem::path driver =
-      std::filesystem::path(arguments[0]).replace_filename("libemulated_driver.so");
-  substitute_library(cuda::Driver::kName, driver);
-  substitute_library(nccl::Api::kName, "none");
-  cuda::set_kernel_finder([&](int /*architecture*/, int /*attempt*/) { return driver; });
-
+  use_doubles();
   const int ranks = std::stoi(arguments[1]);
   FolderStore store(arguments[2]);
   std::vector<std::future<size_t>> results;

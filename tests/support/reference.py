@@ -33,16 +33,25 @@ def reduced(tensors, op="SUM"):
 
 
 def assert_same(actual, expected, what=""):
+    actual = actual.cpu()
+    if actual.dtype == expected.dtype and torch.equal(actual, expected):  # which is much faster
+        return
     torch.testing.assert_close(
-        actual.cpu(), expected, rtol=0, atol=0, equal_nan=True, msg=lambda text: f"{what}: {text}"
+        actual, expected, rtol=0, atol=0, equal_nan=True, msg=lambda text: f"{what}: {text}"
     )
+
+
+@functools.lru_cache(maxsize=8)
+def _inputs_and_sum(size, count):
+    inputs = [values_of(rank, count) for rank in range(size)]
+    return inputs, reduced(inputs)
 
 
 def check_collective(me, collective, count, root=0, group=None):
     """Runs it on `count` elements (for each rank, where ranks have parts), and checks it."""
     rank, size = dist.get_rank(group), dist.get_world_size(group)
     has_parts = collective in ("reduce_scatter", "scatter", "all_to_all")
-    inputs = [values_of(other, count * (size if has_parts else 1)) for other in range(size)]
+    inputs, total = _inputs_and_sum(size, count * (size if has_parts else 1))
     own_part = slice(rank * count, (rank + 1) * count)
     source = inputs[rank].to(me.device, copy=True)
     part = torch.full((count,), -1.0).to(me.device)
@@ -50,19 +59,19 @@ def check_collective(me, collective, count, root=0, group=None):
     on_root = rank == root
 
     if collective == "all_reduce":
-        actual, expected = source.clone(), reduced(inputs)
+        actual, expected = source.clone(), total
         dist.all_reduce(actual, ReduceOp.SUM, group)
     elif collective == "broadcast":
         actual, expected = source.clone(), inputs[root]
         dist.broadcast(actual, group=group, group_src=root)
     elif collective == "reduce":
-        actual, expected = source.clone(), reduced(inputs) if on_root else inputs[rank]
+        actual, expected = source.clone(), total if on_root else inputs[rank]
         dist.reduce(actual, group=group, group_dst=root)
     elif collective == "all_gather":
         actual, expected = whole, torch.cat(inputs)
         all_gather_flat(whole, source, group)
     elif collective == "reduce_scatter":
-        actual, expected = part, reduced(inputs)[own_part]
+        actual, expected = part, total[own_part]
         reduce_scatter_flat(part, source, ReduceOp.SUM, group)
     elif collective == "all_to_all":
         actual, expected = whole, torch.cat([theirs[own_part] for theirs in inputs])
