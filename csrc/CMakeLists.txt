@@ -62,5 +62,5 @@ if(TORCH_DIR)
   add_library(_C MODULE ${binding_sources})
   target_link_libraries(_C PRIVATE meshccl_core meshccl_torch)
   set_target_properties(_C PROPERTIES
-    PREFIX "" SKIP_BUILD_RPATH ON UNITY_BUILD ${MESHCCL_UNITY} UNITY_BUILD_BATCH_SIZE 6)
+    PREFIX "" SKIP_BUILD_RPATH ON UNITY_BUILD ${MESHCCL_UNITY} UNITY_BUILD_BATCH_SIZE 7)
 endif()

@@ -30,9 +30,11 @@ bool Audit::lacks(uint64_t call_number) const {
   return is_noting_ && !own_.empty() && own_.front().number <= call_number;
 }
 
-bool Audit::has_left_in_step() const {
+// Once the calls cannot be counted, only the kind of call is left to go by.
+bool Audit::may_have_finished(bool does_call_end_together) const {
   const std::scoped_lock lock(mutex_);
-  return is_noting_ && own_.empty() && !theirs_.empty() && theirs_.back().kind == Kind::farewell;
+  const bool can_count = is_noting_ && is_comparing_;
+  return has_heard_farewell_ && (can_count ? own_.empty() : !does_call_end_together);
 }
 
 std::optional<Signature> Audit::compare() {
@@ -72,7 +74,8 @@ void Audit::send() {
       sending_.clear();
     }
   } catch (const GroupError&) {
-    has_listener_ = false;  // which is a fault only if a call waits for that rank
+    // A slow dial is tried again. A rank's absence is a fault only if a call waits for it.
+    has_listener_ = !outgoing_ && switchboard_.tell({next}, {.purpose = Purpose::question}).empty();
   }
   if (has_listener_) return;
   const std::scoped_lock lock(mutex_);
@@ -99,6 +102,7 @@ void Audit::receive() {
     const std::scoped_lock lock(mutex_);
     for (size_t offset = 0; offset < header->bytes; offset += sizeof(Entry)) {
       std::memcpy(&theirs_.emplace_back(), payload + offset, sizeof(Entry));
+      has_heard_farewell_ |= theirs_.back().kind == Kind::farewell;
     }
     incoming_->release();
   }

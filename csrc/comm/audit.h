@@ -28,8 +28,8 @@ class Audit {
   // Whether the neighbour is known not to have made that call.
   bool lacks(uint64_t call_number) const;
 
-  // Whether the neighbour has destroyed its group, after all the calls that this rank has made.
-  bool has_left_in_step() const;
+  // Whether the neighbour has destroyed its group, and may have done its part in all calls first.
+  bool may_have_finished(bool does_call_end_together) const;
 
   // These two from one thread. The first gives a call of this rank's that the neighbour's differs
   // from.
@@ -56,6 +56,7 @@ class Audit {
   std::deque<Entry> theirs_;
   bool is_noting_ = true;
   bool is_comparing_ = true;
+  bool has_heard_farewell_ = false;
 
   // The comparing thread's own.
   std::unique_ptr<Channel> outgoing_;

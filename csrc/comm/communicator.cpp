@@ -37,19 +37,21 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
 }
 
 Communicator::~Communicator() {
+  leave();
+  gpu_.close();
+}
+
+void Communicator::leave() {
+  if (has_left_.exchange(true)) return;
   const Clock::time_point deadline = Clock::now() + kLeavingPatience;
-  const auto has_calls_pending = [&] {
-    return has_collectives_pending() || gpu_.has_transfers_pending();
-  };
   const auto can_leave = [&] {
-    const bool is_busy = has_calls_pending() || (mailbox_ && mailbox_->is_sending());
+    const bool is_busy = has_pending(GpuPath::Calls::all) || (mailbox_ && mailbox_->is_sending());
     return !is_busy || switchboard_.has_failed() || Clock::now() > deadline;
   };
   poll_until(can_leave, [] {});
-  if (has_calls_pending()) {
+  if (has_pending(GpuPath::Calls::all)) {
     switchboard_.fail(concat("rank ", switchboard_.rank(), " left the group with a call pending"));
   }
-  gpu_.close();
 }
 
 void Communicator::run(std::span<Job> jobs) {
@@ -97,8 +99,9 @@ void Communicator::throw_if_failed() {
 }
 
 void Communicator::drain() {
-  poll_until([&] { return !has_collectives_pending() || switchboard_.has_failed(); },
-             check_interrupt_);
+  poll_until(
+      [&] { return !has_pending(GpuPath::Calls::all_but_receives) || switchboard_.has_failed(); },
+      check_interrupt_);
 }
 
 void Communicator::abort() {

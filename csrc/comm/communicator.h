@@ -27,8 +27,10 @@ class Communicator {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  // Gives pending collectives and sends a few seconds, and then fails them.
   ~Communicator();
+
+  // Gives pending calls a few seconds, and then fails them. The destructor starts with this.
+  void leave();
 
   // CPU memory.
   Job prepare(Call call, const Spec* forced) { return selector_.prepare(std::move(call), forced); }
@@ -52,14 +54,14 @@ class Communicator {
 
   void abort();
 
-  // Waits until the pending collectives have ended, one way or the other.
+  // Waits until the pending collectives and CUDA sends have ended, one way or the other.
   void drain();
 
   const History& history() const { return history_; }
 
  private:
   Communicator(Directory directory, const GroupOptions& options);
-  bool has_collectives_pending() { return !cpu_.is_idle() || gpu_.has_collectives_pending(); }
+  bool has_pending(GpuPath::Calls calls) { return !cpu_.is_idle() || gpu_.has_pending(calls); }
   std::optional<std::string> answer(const Greeting& greeting) const;
 
   std::function<void()> check_interrupt_;
@@ -71,6 +73,7 @@ class Communicator {
   GpuPath gpu_;
   Switchboard switchboard_;
   CpuPath cpu_;
+  std::atomic<bool> has_left_ = false;
   std::once_flag mailbox_made_;
   std::unique_ptr<Mailbox> mailbox_;
 };

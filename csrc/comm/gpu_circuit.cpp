@@ -34,6 +34,17 @@ cuda::Engine& GpuCircuit::set_up(const Job& occasion) {
   return *engine_;
 }
 
+std::future<void> GpuCircuit::begin_set_up(const Job& occasion) {
+  const auto end = std::make_shared<std::promise<void>>();
+  const auto on_done = [end](const std::exception_ptr& error) {
+    if (error) return end->set_exception(error);
+    end->set_value();
+  };
+  std::future<void> ended = end->get_future();
+  defer({occasion}, [this](std::span<const Job> due) { set_up(due[0]); }, on_done);
+  return ended;
+}
+
 bool GpuCircuit::launches_at_once() const {
   return engine() != nullptr && !host_waits(engine()->path()) && !has_submitted();
 }
@@ -46,8 +57,8 @@ void GpuCircuit::submit(std::vector<Job> jobs, Hooks hooks) {
   const auto execute = [this, before = hooks.before,
                         after = hooks.after](std::span<const Job> due) {
     const cuda::RelaxedScope relaxed;
-    cuda::Engine& engine = set_up(due[0]);
     before();
+    cuda::Engine& engine = set_up(due[0]);
     try {
       or_fail_group(switchboard_, due[0].signature, [&] { engine.run(due, side_stream()); });
     } catch (const GroupError&) {
@@ -58,11 +69,16 @@ void GpuCircuit::submit(std::vector<Job> jobs, Hooks hooks) {
     await_side_stream();
     if (const auto cause = fault()) std::rethrow_exception(switchboard_.failed_by(*cause));
   };
+  defer(std::move(jobs), execute, std::move(hooks.on_done));
+}
+
+void GpuCircuit::defer(std::vector<Job> jobs, CallQueue::Execute execute,
+                       CallQueue::OnDone on_done) {
   ++submitted_;
-  queue_.submit(std::move(jobs), execute,
-                [this, on_done = hooks.on_done](std::exception_ptr error) {
+  queue_.submit(std::move(jobs), std::move(execute),
+                [this, then = std::move(on_done)](std::exception_ptr error) {
                   --submitted_;
-                  on_done(std::move(error));
+                  then(std::move(error));
                 });
 }
 

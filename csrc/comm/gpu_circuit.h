@@ -31,6 +31,9 @@ class GpuCircuit {
   // Collective, and one thread at a time. A call that finds the circuit not set up does this first.
   cuda::Engine& set_up(const Job& occasion);
 
+  // The same on the progress thread, so that several circuits can wait for their peers at once.
+  std::future<void> begin_set_up(const Job& occasion);
+
   // Null until it is set up. From any thread.
   cuda::Engine* engine() const { return ready_engine_; }
 
@@ -42,6 +45,7 @@ class GpuCircuit {
   cuda::Stream side_stream() const { return side_stream_.get(); }
 
   bool is_transfer() const { return options_.is_transfer; }
+  bool is_send() const { return is_transfer() && members_.rank() == 0; }
   const cuda::Members& members() const { return members_; }
   std::optional<std::string> fault() const;
 
@@ -52,6 +56,7 @@ class GpuCircuit {
   void close() { queue_.close(); }
 
  private:
+  void defer(std::vector<Job> jobs, CallQueue::Execute execute, CallQueue::OnDone on_done);
   void await_side_stream();
 
   Switchboard& switchboard_;

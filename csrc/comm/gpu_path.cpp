@@ -175,14 +175,10 @@ bool GpuPath::has_submitted_collectives() const {
   return circuit != nullptr && circuit->has_submitted();
 }
 
-bool GpuPath::has_collectives_pending() const {
-  GpuCircuit* circuit = find(std::nullopt);
-  return circuit != nullptr && !circuit->is_idle();
-}
-
-bool GpuPath::has_transfers_pending() const {
-  return std::ranges::any_of(circuits(), [](GpuCircuit* circuit) {
-    return circuit->is_transfer() && !circuit->is_idle();
+bool GpuPath::has_pending(Calls calls) const {
+  return std::ranges::any_of(circuits(), [&](GpuCircuit* circuit) {
+    const bool counts = calls == Calls::all || !circuit->is_transfer() || circuit->is_send();
+    return counts && !circuit->is_idle();
   });
 }
 

@@ -35,10 +35,12 @@ class GpuPath {
   GpuCircuit& prepare(std::span<Job> jobs, const Spec* forced, GpuPlace place);
   GpuCircuit& prepare_transfer(Job& job, int peer, Direction direction, GpuPlace place);
 
-  // Those that the progress thread has, or else all.
+  // Whether the progress thread has a collective.
   bool has_submitted_collectives() const;
-  bool has_collectives_pending() const;
-  bool has_transfers_pending() const;
+
+  // Whether a call has yet to finish. Peers may depend on all but the receives.
+  enum class Calls : uint8_t { all, all_but_receives };
+  bool has_pending(Calls calls) const;
 
   // Before the switchboard goes, since peers take its absence to mean that their memory is
   // unmapped. All must be idle, or the group have failed.

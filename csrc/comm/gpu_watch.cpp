@@ -68,24 +68,34 @@ void GpuWatch::look_at(GpuCircuit& circuit) {
       status.nccl_entered_ns != 0 && status.nccl_entered_ns == seen.status.nccl_entered_ns;
   seen.status = status;
   if (!is_held_up) seen.nccl_entered_at = Clock::now();
-  if (is_held_up) look_at_nccl(circuit, status, Clock::now() - seen.nccl_entered_at);
+  if (is_held_up)
+    return look_at_nccl(circuit, status.nccl_call, Clock::now() - seen.nccl_entered_at);
+  // In a graph's capture the stream shows nothing.
+  if (!circuit.engine()->nccl().is_overdue()) return;
+  fail_unless_told_more(concat("NCCL on rank ", switchboard_.rank(),
+                               " timed out connecting to its peers; check that every rank makes "
+                               "the same calls, or raise the timeout"));
 }
 
-// NCCL does not say whom it waits for. So each rank asks after one, and together they miss none.
-void GpuWatch::look_at_nccl(GpuCircuit& circuit, const device::Status& status,
+// NCCL does not say whom it waits for. So each rank asks after one.
+void GpuWatch::look_at_nccl(GpuCircuit& circuit, const device::NcclCall& call,
                             Clock::duration waited) {
   const cuda::Members& members = circuit.members();
   const int peer =
       circuit.is_transfer() ? members.rank_in_group(1 - members.rank()) : audit_.neighbour();
-  if (circuit.is_transfer() || !audit_.has_left_in_step()) awaited_.insert(peer);
+  if (circuit.is_transfer() || !audit_.may_have_finished(call.ends_together != 0))
+    awaited_.insert(peer);
 
   const std::string subject = concat("NCCL on rank ", switchboard_.rank());
   if (const auto error = circuit.engine()->nccl().error()) {
     // Most often a rank has died, and another will soon say which.
-    if (waited > kBetweenQuestions + 3 * kGrace)
-      switchboard_.fail(concat(subject, " failed: ", *error));
-  } else if (waited > std::chrono::nanoseconds(status.nccl_timeout_ns)) {
-    if (!circuit.is_transfer()) return explain_nccl_timeout(status);
+    if (waited < kBetweenQuestions + 3 * kGrace) return;
+    const std::vector<int> gone =
+        switchboard_.tell(sequence(0, switchboard_.ranks()), {.purpose = Purpose::question});
+    switchboard_.fail(concat(subject, " failed: ", *error,
+                             gone.empty() ? "" : "; ranks that have exited: ", join(gone, ", ")));
+  } else if (waited > std::chrono::nanoseconds(call.timeout_ns)) {
+    if (!circuit.is_transfer()) return explain_nccl_timeout(call);
     switchboard_.fail(concat("a CUDA send or recv by ", subject, " timed out waiting for rank ",
                              peer,
                              "; check that it makes the matching call, or raise the timeout"));
@@ -118,12 +128,12 @@ void GpuWatch::explain_disagreement(const Signature& own) {
 }
 
 // Each rank knows whether its neighbour has made the call, even if the neighbour is stopped.
-void GpuWatch::explain_nccl_timeout(const device::Status& status) {
-  const Greeting roll_call{.purpose = Purpose::roll_call, .call_number = status.nccl_call};
+void GpuWatch::explain_nccl_timeout(const device::NcclCall& call) {
+  const Greeting roll_call{.purpose = Purpose::roll_call, .call_number = call.number};
   switchboard_.tell(sequence(0, switchboard_.ranks()), roll_call);
   fail_unless_told_more(
       concat("a CUDA collective by NCCL on rank ", switchboard_.rank(), " timed out after ",
-             seconds_in(std::chrono::nanoseconds(status.nccl_timeout_ns)),
+             seconds_in(std::chrono::nanoseconds(call.timeout_ns)),
              " s; check that every rank makes the same calls, or raise the timeout"));
 }
 

@@ -33,10 +33,10 @@ class GpuWatch {
   void take_turn();
   void look();
   void look_at(GpuCircuit& circuit);
-  void look_at_nccl(GpuCircuit& circuit, const device::Status& status, Clock::duration waited);
+  void look_at_nccl(GpuCircuit& circuit, const device::NcclCall& call, Clock::duration waited);
   void ask_after_awaited();
   void explain_disagreement(const Signature& own);
-  void explain_nccl_timeout(const device::Status& status);
+  void explain_nccl_timeout(const device::NcclCall& call);
   void fail_unless_told_more(const std::string& cause);
   void clean_up();
   bool has_spoilt_output() const;

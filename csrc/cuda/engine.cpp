@@ -84,7 +84,7 @@ std::string Engine::try_path(Stream stream, const Job& occasion) {
     }
     case Path::nccl:
       obstacle = nccl_failure_ = nccl_.connect(occasion);
-      if (obstacle.empty()) executor_ = std::make_unique<NcclExecutor>(site_, nccl_);
+      if (obstacle.empty()) executor_ = std::make_unique<NcclExecutor>(site_, nccl_, stream);
       break;
     case Path::staged:
       executor_ = std::make_unique<StagedExecutor>(site_);
@@ -102,7 +102,7 @@ Fabric Engine::fabric() const {
 std::string_view Engine::nccl_obstacle() const {
   if (!survey_.nccl_obstacle().empty()) return survey_.nccl_obstacle();
   if (!nccl_failure_.empty()) return nccl_failure_;
-  return host_waits(path_) ? "MESHCCL_CUDA_PATH names a path without it" : "";
+  return host_waits(path_) ? "the ranks' path waits on the host" : "";
 }
 
 void Engine::connect_nccl(const Job& occasion) {

@@ -8,7 +8,7 @@ namespace meshccl::cuda {
 
 // All that outlives an executor. Its context is current whenever one is made or run.
 struct Site {
-  const Gpu& gpu;
+  Gpu& gpu;
   Members& members;
   const Survey& survey;
   const StatusPage& status;

@@ -121,9 +121,9 @@ size_t nccl_workspace_bytes(const Call& call) {
 
 void run_nccl_collectives(const Site& site, NcclComm& comm, std::span<const Job> jobs,
                           Stream stream) {
-  guard_nccl(site, jobs, stream, [&] {
+  guard_nccl(site, jobs, nullptr, stream, [&] {
     copy_parts(site, jobs, Way::to_workspace, stream);
-    comm.group([&](nccl::Comm handle) {
+    comm.group(jobs[0].call.timeout, [&](nccl::Comm handle) {
       for (const Job& job : jobs) add(job, site.members.rank(), handle, stream);
     });
     copy_parts(site, jobs, Way::from_workspace, stream);

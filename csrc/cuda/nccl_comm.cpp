@@ -34,24 +34,62 @@ int settled(int result, nccl::Comm comm, const std::atomic<bool>& is_aborted) {
   return result;
 }
 
+}  // namespace
+
 // Shared with the thread that makes the communicator. If nobody takes that, it is aborted.
-struct Making {
-  explicit Making(Context where) : context(where) {}
+struct NcclComm::Making {
+  Making(const Site& site, nccl::UniqueId drawn)
+      : context(site.gpu.context()),
+        rank(site.members.rank()),
+        ranks(site.members.ranks()),
+        id(drawn) {
+    if (site.survey.block_cap() > 0) config.max_blocks = site.survey.block_cap();
+    if (!site.is_transfer) return;
+    word.emplace(context, 1);
+    stream = site.gpu.borrow_stream(false);
+  }
   Making(const Making&) = delete;
   Making& operator=(const Making&) = delete;
 
   ~Making() {
-    if (comm != nullptr)
-      in_background(context, [unwanted = comm] { nccl::api().abort.attempt(unwanted); });
+    if (comm == nullptr) return;
+    in_background(context, [unwanted = comm] { nccl::api().abort.attempt(unwanted); });
+  }
+
+  void run() {
+    try {
+      const int result =
+          settled(nccl::api().init.attempt(&comm, ranks, id, rank, &config), comm, false);
+      if (result != 0) nccl::Api::fail("ncclCommInitRankConfig", result);
+      if (word) connect_pair();
+    } catch (const GroupError& error) {
+      failure = error.what();
+    }
+  }
+
+  // Or the first transfer would block its caller until the peer came to the same one.
+  void connect_pair() const {
+    const nccl::Api& api = nccl::api();
+    const int result =
+        rank == 0 ? api.send.attempt(word->on_device(), 1, nccl::kUint8, 1, comm, stream.get())
+                  : api.receive.attempt(word->on_device(), 1, nccl::kUint8, 0, comm, stream.get());
+    if (const int outcome = settled(result, comm, false); outcome != 0)
+      nccl::Api::fail("connecting", outcome);
+    driver().synchronize_stream(stream.get());
   }
 
   Context context;
+  int rank;
+  int ranks;
+  nccl::UniqueId id;
+  nccl::Config config;
+  std::optional<PinnedMemory> word;
+  std::shared_ptr<CUstream_st> stream;
   nccl::Comm comm = nullptr;
-  int result = -1;
   std::string failure;
 };
 
-}  // namespace
+NcclComm::NcclComm(const Site& site) : site_(site) {}
 
 NcclComm::~NcclComm() {
   if (is_connected() && !is_aborted_) {
@@ -71,35 +109,31 @@ std::string NcclComm::connect(const Job& occasion) {
   std::string obstacle =
       members.first_obstacle(drawn == 0 ? "" : own_rank + nccl::describe(drawn), occasion);
   if (!obstacle.empty()) return obstacle;
-  id = members.all_gather(id, occasion)[0];
 
-  nccl::Config config;
-  if (site_.survey.block_cap() > 0) config.max_blocks = site_.survey.block_cap();
-  const auto making = std::make_shared<Making>(site_.gpu.context());
+  making_ = std::make_shared<Making>(site_, members.all_gather(id, occasion)[0]);
   const std::future<void> made =
-      in_background(making->context, [=, rank = members.rank(), ranks = members.ranks()]() mutable {
-        const int result = nccl::api().init.attempt(&making->comm, ranks, id, rank, &config);
-        making->result = settled(result, making->comm, false);
-        if (making->result != 0) making->failure = nccl::describe(making->result);
-      });
+      in_background(making_->context, [making = making_] { making->run(); });
 
   // If one member fails, NCCL leaves the others waiting. So they keep comparing notes.
   const Clock::time_point deadline = Clock::now() + occasion.call.timeout;
   while (true) {
     members.check();
     const bool is_over = made.wait_for(2 * kWaitSlice) == std::future_status::ready;
-    if (is_over && making->result != 0)
-      obstacle = own_rank + "NCCL failed to start: " + making->failure;
+    if (is_over && !making_->failure.empty())
+      obstacle = own_rank + "NCCL failed to start: " + making_->failure;
     if (!is_over && Clock::now() > deadline) obstacle = own_rank + "NCCL did not start in time";
     obstacle = members.first_obstacle(obstacle, occasion);
-    if (!obstacle.empty()) return obstacle;
+    if (!obstacle.empty()) {
+      making_.reset();
+      return obstacle;
+    }
     if (std::ranges::min(members.all_gather<int>(is_over ? 1 : 0, occasion)) == 1) break;
   }
-  comm_ = std::exchange(making->comm, nullptr);
+  comm_ = std::exchange(making_->comm, nullptr);
   return "";
 }
 
-void NcclComm::group(const std::function<void(nccl::Comm)>& add) {
+void NcclComm::group(Milliseconds timeout, const std::function<void(nccl::Comm)>& add) {
   const std::scoped_lock lock(in_use_);
   if (is_aborted_) throw GroupError("NCCL was aborted");
   nccl::api().group_start();
@@ -109,7 +143,9 @@ void NcclComm::group(const std::function<void(nccl::Comm)>& add) {
     nccl::api().group_end.attempt();  // or this thread's later calls would join the group
     throw;
   }
+  group_deadline_ = Clock::now() + timeout;
   const int result = settled(nccl::api().group_end.attempt(), comm_, is_aborted_);
+  group_deadline_ = Clock::time_point::max();
   if (result != 0) nccl::Api::fail("ncclGroupEnd", result);
 }
 

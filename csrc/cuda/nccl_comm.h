@@ -12,7 +12,7 @@ namespace meshccl::cuda {
 
 class NcclComm {
  public:
-  explicit NcclComm(const Site& site) : site_(site) {}
+  explicit NcclComm(const Site& site);
   NcclComm(const NcclComm&) = delete;
   NcclComm& operator=(const NcclComm&) = delete;
 
@@ -23,15 +23,20 @@ class NcclComm {
   std::string connect(const Job& occasion);
   bool is_connected() const { return comm_ != nullptr; }
 
-  // Makes the calls of `add(comm)` as one group.
-  void group(const std::function<void(nccl::Comm)>& add);
+  // Makes the calls of `add(comm)` as one group. The first over a connection waits for the peer.
+  void group(Milliseconds timeout, const std::function<void(nccl::Comm)>& add);
 
-  // These two from one thread, which may be any.
+  // These three from one thread, which may be any.
+  bool is_overdue() const { return Clock::now() > group_deadline_.load(); }
   std::optional<std::string> error() const;
   void abort();
 
  private:
+  struct Making;
+
   const Site& site_;
+  std::shared_ptr<Making> making_;
+  std::atomic<Clock::time_point> group_deadline_ = Clock::time_point::max();
   std::atomic<nccl::Comm> comm_ = nullptr;
   std::timed_mutex in_use_;
   std::atomic<bool> is_aborted_ = false;

@@ -6,8 +6,8 @@
 namespace meshccl::cuda {
 namespace {
 
-// A transfer goes from tensor to tensor, so no buffer limits it.
-constexpr size_t kTransferMessageBytes = 1024 * kMiB;
+// A transfer or an all-to-all goes from tensor to tensor, so no buffer limits it.
+constexpr size_t kUnbufferedMessageBytes = 1024 * kMiB;
 
 constexpr size_t kAlignment = 256;
 
@@ -28,24 +28,34 @@ void for_batches(const Site& site, std::span<const Traffic::Label> labels, u32* 
 
 }  // namespace
 
-NcclExecutor::NcclExecutor(const Site& site, NcclComm& comm)
+NcclExecutor::NcclExecutor(const Site& site, NcclComm& comm, Stream stream)
     : site_(site),
       comm_(comm),
-      label_bytes_(round_up(2 * sizeof(u32) * site.members.ranks(), kAlignment)),
-      memory_(site.gpu.context(), site.is_transfer ? label_bytes_ : site.memory_bytes,
+      head_bytes_(round_up(sizeof(u64) + 2 * sizeof(u32) * site.members.ranks(), kAlignment)),
+      memory_(site.gpu.context(), site.is_transfer ? head_bytes_ : site.memory_bytes,
               [] { return true; }),
-      rounds_(site, *this) {}
+      rounds_(site, *this) {
+  driver().fill_async(address_of(lock()), 0, sizeof(u64), stream);
+  driver().synchronize_stream(stream);
+}
 
 void NcclExecutor::run(std::span<const Job> jobs, Stream stream) {
-  guard_nccl(site_, jobs, stream, [&] {
+  guard_nccl(site_, jobs, lock(), stream, [&] {
     for (const Job& job : jobs) rounds_.run(job, stream);
   });
 }
 
+bool NcclExecutor::is_pairwise(const Plan& plan) const {
+  return site_.is_transfer || !sizes_are_shared(plan.problem.collective);
+}
+
 size_t NcclExecutor::message_bytes(const Plan& plan) const {
-  if (site_.is_transfer) return kTransferMessageBytes;
+  if (is_pairwise(plan)) {
+    require(plan.scratch_slots == 0, "an all-to-all across hosts cannot forward blocks");
+    return kUnbufferedMessageBytes;
+  }
   const size_t messages = kScratchPerWidth + plan.degree;
-  return round_down((site_.memory_bytes - label_bytes_) / messages, kAlignment);
+  return round_down((site_.memory_bytes - head_bytes_) / messages, kAlignment);
 }
 
 // A pair of ranks has as many passes as its own blocks need.
@@ -59,9 +69,9 @@ std::byte* NcclExecutor::inbox(const Plan& plan, int /*peer*/, int index) const 
 
 void NcclExecutor::deliver(const Job& job, const Traffic& traffic, FoldQueue& /*folds*/,
                            Stream stream) {
-  if (site_.is_transfer || !sizes_are_shared(job.call.collective)) compare_labels(traffic, stream);
+  if (is_pairwise(*job.plan)) compare_labels(job, traffic, stream);
   if (traffic.outgoing.empty() && traffic.incoming.empty()) return;
-  comm_.group([&](nccl::Comm comm) {
+  comm_.group(job.call.timeout, [&](nccl::Comm comm) {
     for (const Traffic::Parcel& parcel : traffic.outgoing) {
       nccl::api().send(parcel.data, parcel.bytes, nccl::kUint8, parcel.peer, comm, stream);
     }
@@ -72,16 +82,16 @@ void NcclExecutor::deliver(const Job& job, const Traffic& traffic, FoldQueue& /*
 }
 
 // In a group of their own, since data of the wrong length may never finish arriving.
-void NcclExecutor::compare_labels(const Traffic& traffic, Stream stream) {
+void NcclExecutor::compare_labels(const Job& job, const Traffic& traffic, Stream stream) {
   const auto& [outgoing, incoming] = std::tie(traffic.outgoing_labels, traffic.incoming_labels);
   if (outgoing.empty() && incoming.empty()) return;
   const Kernels& kernels = site_.gpu.kernels();
-  auto* const sent = reinterpret_cast<u32*>(memory_.data());
+  auto* const sent = reinterpret_cast<u32*>(lock() + 1);
   u32* const received = sent + site_.members.ranks();
 
   for_batches(site_, outgoing, sent,
               [&](const auto& batch) { kernels.write_labels(batch, stream); });
-  comm_.group([&](nccl::Comm comm) {
+  comm_.group(job.call.timeout, [&](nccl::Comm comm) {
     for (size_t i = 0; i < outgoing.size(); ++i) {
       nccl::api().send(sent + i, 1, nccl::kUint32, static_cast<int>(outgoing[i].peer), comm,
                        stream);

@@ -9,7 +9,8 @@ namespace meshccl::cuda {
 
 class NcclExecutor final : public Executor, private Courier {
  public:
-  NcclExecutor(const Site& site, NcclComm& comm);
+  // `stream` is for set-up.
+  NcclExecutor(const Site& site, NcclComm& comm, Stream stream);
 
   void run(std::span<const Job> jobs, Stream stream) override;
 
@@ -18,15 +19,18 @@ class NcclExecutor final : public Executor, private Courier {
   size_t largest_block(const Job& job, std::span<const BoundBlock> blocks) override;
   bool delivers_anywhere() const override { return true; }
   std::byte* inbox(const Plan& plan, int peer, int index) const override;
-  std::byte* scratch() const override { return memory_.data() + label_bytes_; }
+  std::byte* scratch() const override { return memory_.data() + head_bytes_; }
   void deliver(const Job& job, const Traffic& traffic, FoldQueue& folds, Stream stream) override;
 
-  void compare_labels(const Traffic& traffic, Stream stream);
+  // Whether only a message's two ends know its length.
+  bool is_pairwise(const Plan& plan) const;
+  void compare_labels(const Job& job, const Traffic& traffic, Stream stream);
+  u64* lock() const { return reinterpret_cast<u64*>(memory_.data()); }
 
   const Site& site_;
   NcclComm& comm_;
-  size_t label_bytes_;
-  DeviceMemory memory_;  // labels, scratch, and then inboxes
+  size_t head_bytes_;
+  DeviceMemory memory_;  // the lock and the labels, scratch, and then inboxes
   Rounds rounds_;
 };
 

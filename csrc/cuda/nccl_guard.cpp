@@ -3,8 +3,9 @@
 namespace meshccl::cuda {
 namespace {
 
-void leave(const Site& site, std::span<const Job> jobs, Stream stream) {
+void leave(const Site& site, std::span<const Job> jobs, u64* lock, Stream stream) {
   device::NcclExit exit{};
+  exit.lock = lock;
   exit.status = site.status.on_device();
   exit.rank = site.members.rank();
   const auto add = [&](Region output) {
@@ -28,13 +29,21 @@ void leave(const Site& site, std::span<const Job> jobs, Stream stream) {
 
 }  // namespace
 
-void guard_nccl(const Site& site, std::span<const Job> jobs, Stream stream,
+void guard_nccl(const Site& site, std::span<const Job> jobs, u64* lock, Stream stream,
                 const std::function<void()>& enqueue) {
-  const u64 timeout_ns = std::chrono::nanoseconds(jobs[0].call.timeout).count();
-  site.gpu.kernels().enter_nccl({site.status.on_device(), jobs[0].signature.number, timeout_ns},
-                                stream);
+  const Job& job = jobs[0];
+  const Collective collective = job.call.collective;
+  const device::NcclEntry entry{
+      .status = site.status.on_device(),
+      .lock = lock,
+      .rank = static_cast<u32>(site.members.rank()),
+      .call = {.number = job.signature.number,
+               .timeout_ns = static_cast<u64>(std::chrono::nanoseconds(job.call.timeout).count()),
+               .ends_together =
+                   !has_root(collective) && sizes_are_shared(collective) && !is_uneven(job.call)}};
+  site.gpu.kernels().enter_nccl(entry, stream);
   enqueue();
-  leave(site, jobs, stream);
+  leave(site, jobs, lock, stream);
 }
 
 }  // namespace meshccl::cuda

@@ -49,8 +49,8 @@ device::Status StatusPage::snapshot() const {
                       .fault = read(live.fault),
                       .waiting_at_ns = {},
                       .nccl_entered_ns = read(live.nccl_entered_ns),
-                      .nccl_call = read(live.nccl_call),
-                      .nccl_timeout_ns = read(live.nccl_timeout_ns)};
+                      .nccl_call = {read(live.nccl_call.number), read(live.nccl_call.timeout_ns),
+                                    read(live.nccl_call.ends_together)}};
   std::ranges::transform(live.waiting_at_ns, copy.waiting_at_ns, read);
   return copy;
 }

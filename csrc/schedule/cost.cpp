@@ -1,7 +1,9 @@
 #include "schedule/cost.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "base/numbers.h"
@@ -137,13 +139,12 @@ PriceList::PriceList(Collective collective, const Topology& topology)
 }
 
 size_t PriceList::cheapest(size_t bytes, bool allows_nccl) const {
-  const auto seconds = [&](const Cost& cost) {
-    return cost.seconds(by_size_ ? bytes : kAssumedBytes);
+  const auto seconds = [&](size_t index) {
+    if (!allows_nccl && !has_schedule(specs_[index]))
+      return std::numeric_limits<double>::infinity();
+    return costs_[index].seconds(by_size_ ? bytes : kAssumedBytes);
   };
-  // The catalogue lists it last.
-  const bool skips_last = !allows_nccl && !has_schedule(specs_.back());
-  const auto costs = std::span(costs_).first(costs_.size() - (skips_last ? 1 : 0));
-  return std::ranges::min_element(costs, {}, seconds) - costs.begin();
+  return std::ranges::min(std::views::iota(size_t{0}, costs_.size()), {}, seconds);
 }
 
 }  // namespace meshccl

@@ -1,6 +1,8 @@
 // A backend's life, and how its calls get to the core. collectives.cpp has the calls themselves.
 #include "torch/backend.h"
 
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "torch/errors.h"
@@ -62,10 +64,14 @@ Backend::WorkPtr Backend::start(Request& request, c10d::OpType type, Millisecond
   for (Call& call : request.calls()) {
     call.timeout = bounded(timeout == c10d::kUnsetTimeout ? timeout_.load() : timeout);
   }
-  return reporting(*core, [&] {
+  WorkPtr work = reporting(*core, [&] {
     if (tensors.device().is_cpu()) return start_on_cpu(*core, request, type, is_async);
     return start_on_gpu(*core, request, type, is_async);
   });
+  if (!work) return nullptr;
+  const std::scoped_lock lock(batch_mutex_);
+  if (batch_) batch_->add(work);
+  return work;
 }
 
 Backend::WorkPtr Backend::start_on_cpu(Communicator& core, Request& request, c10d::OpType type,
@@ -79,8 +85,7 @@ Backend::WorkPtr Backend::start_on_cpu(Communicator& core, Request& request, c10
     return nullptr;
   }
   auto work = c10::make_intrusive<HostWork>(rank_, type, std::move(request.tensors()));
-  core.submit({jobs.begin(), jobs.end()},
-              std::bind_front(work->on_done(group_->completions()), rank_));
+  core.submit({jobs.begin(), jobs.end()}, std::bind_front(work->on_done(*group_), rank_));
   return work;
 }
 
@@ -99,7 +104,19 @@ Backend::WorkPtr Backend::start_on_gpu(Communicator& core, Request& request, c10
   return nullptr;
 }
 
+// torch does not end a batch after an error, so an error drops it.
 Backend::WorkPtr Backend::transfer(c10d::OpType type, const Tensors& list, int peer, int tag) {
+  std::optional<Batch> batch = take_batch();
+  WorkPtr work = begin_transfer(type, list, peer, tag, batch ? &*batch : nullptr);
+  if (!batch) return work;
+  batch->add(work);
+  const std::scoped_lock lock(batch_mutex_);
+  batch_ = std::move(batch);
+  return work;
+}
+
+Backend::WorkPtr Backend::begin_transfer(c10d::OpType type, const Tensors& list, int peer, int tag,
+                                         Batch* batch) {
   const bool sends = type == c10d::OpType::SEND;
   CallTensors tensors(sends ? "send" : "recv");
   require(list.size() == 1, tensors.call(), ": got ", list.size(), " tensors; pass one");
@@ -110,12 +127,14 @@ Backend::WorkPtr Backend::transfer(c10d::OpType type, const Tensors& list, int p
 
   const std::shared_ptr<Communicator> core = communicator();
   const Direction direction = sends ? Direction::send : Direction::receive;
-  const Region data = sends ? tensors.read(list[0]) : tensors.write(list[0]);
+  // Reading a strided CUDA tensor first loads torch's copy kernel. Loaded after the receive, it
+  // would wait for that.
+  const auto receive_into = list[0].is_cpu() ? &CallTensors::write : &CallTensors::update;
+  const Region data = sends ? tensors.read(list[0]) : (tensors.*receive_into)(list[0]);
   return reporting(*core, [&]() -> WorkPtr {
     if (list[0].is_cpu()) {
       auto work = c10::make_intrusive<HostWork>(rank_, type, std::move(tensors));
-      core->post(
-          {direction, peer, tag, data, bounded(timeout_), work->on_done(group_->completions())});
+      core->post({direction, peer, tag, data, bounded(timeout_), work->on_done(*group_)});
       return work;
     }
     Job job{{.input = {data},
@@ -124,8 +143,40 @@ Backend::WorkPtr Backend::transfer(c10d::OpType type, const Tensors& list, int p
              .timeout = bounded(timeout_)}};
     GpuCircuit& circuit =
         core->prepare_transfer_on_gpu(job, peer, direction, current_place(tensors.device()));
-    return streams_.submit({circuit, {&job, 1}, tensors}, *group_, rank_, type);
+    if (batch == nullptr)
+      return streams_.submit({circuit, {&job, 1}, tensors}, *group_, rank_, type);
+    batch->hold(circuit, std::move(job), std::move(tensors), type);
+    return nullptr;
   });
+}
+
+// Where there is no GPU, batch_isend_irecv gives a work for each call, as it does on Gloo.
+bool Backend::supportsCoalescing() const {
+  const c10::DeviceType type = gpu_device_type();
+  return c10::impl::hasDeviceGuardImpl(type) &&
+         c10::impl::getDeviceGuardImpl(type)->deviceCount() > 0;
+}
+
+void Backend::startCoalescing() {
+  const std::optional<Batch> unended = take_batch();
+  const std::scoped_lock lock(batch_mutex_);
+  batch_.emplace();
+}
+
+Backend::WorkPtr Backend::endCoalescing() {
+  std::optional<Batch> batch = take_batch();
+  if (!batch) throw UsageError("there is no batch to end; start one first");
+  const std::shared_ptr<Communicator> core = communicator();
+  WorkPtr work;
+  without_gil(
+      [&] { work = reporting(*core, [&] { return batch->launch(streams_, *group_, rank_); }); });
+  return work;
+}
+
+// To be destroyed outside the lock, since freeing a tensor may take the GIL.
+std::optional<Batch> Backend::take_batch() {
+  const std::scoped_lock lock(batch_mutex_);
+  return std::exchange(batch_, std::nullopt);
 }
 
 c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {

@@ -3,7 +3,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "torch/gpu_streams.h"
+#include "torch/batch.h"
 #include "torch/group.h"
 #include "torch/request.h"
 
@@ -66,6 +66,10 @@ class Backend final : public c10d::Backend {
   WorkPtr recv(Tensors& tensors, int source, int tag) override;
   WorkPtr recvAnysource(Tensors& tensors, int tag) override;
 
+  bool supportsCoalescing() const override;
+  void startCoalescing() override;
+  WorkPtr endCoalescing() override;
+
   // NOLINTNEXTLINE(readability-const-return-type): torch's signature
   const std::string getBackendName() const override { return "meshccl"; }
   c10::intrusive_ptr<Options> getBackendOptions() override;
@@ -91,11 +95,17 @@ class Backend final : public c10d::Backend {
   WorkPtr start_on_cpu(Communicator& core, Request& request, c10d::OpType type, bool is_async);
   WorkPtr start_on_gpu(Communicator& core, Request& request, c10d::OpType type, bool is_async);
   WorkPtr transfer(c10d::OpType type, const Tensors& tensors, int peer, int tag);
+  WorkPtr begin_transfer(c10d::OpType type, const Tensors& tensors, int peer, int tag,
+                         Batch* batch);
+  std::optional<Batch> take_batch();
 
   std::atomic<Milliseconds> timeout_;
   GpuOptions gpu_options_;
   std::shared_ptr<Group> group_;
   GpuStreams streams_;
+
+  std::mutex batch_mutex_;
+  std::optional<Batch> batch_;
 
   // Up to torch 2.13 a split asks once for each device type, with the same store.
   c10::weak_intrusive_ptr<c10d::Store> last_split_store_{StorePtr()};

@@ -124,8 +124,10 @@ WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAl
 
 // NCCL's users expect a barrier to drain the GPU.
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
-  with_torch_errors([&] { communicator()->await_gpu_thread(); });
-  streams_.synchronize();
+  with_torch_errors([&] {
+    communicator()->await_gpu_thread();
+    streams_.synchronize();
+  });
   Request call = request(Collective::barrier);
   call.barrier();
   return start(call, OpType::BARRIER, options);

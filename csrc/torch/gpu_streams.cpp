@@ -3,6 +3,7 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "base/polling.h"
 #include "torch/errors.h"
 #include "torch/host_work.h"
 
@@ -45,9 +46,9 @@ uint64_t capture_of(const c10::Stream& stream) {
 }
 
 // To torch, the id of a stream that it has not made is the stream's handle.
-c10::Stream side_stream(const GpuBatch& batch) {
-  const cuda::Stream handle = batch.circuit.side_stream();
-  const c10::Stream side(c10::Stream::UNSAFE, batch.tensors.device(),
+c10::Stream side_stream(const GpuCalls& calls) {
+  const cuda::Stream handle = calls.circuit.side_stream();
+  const c10::Stream side(c10::Stream::UNSAFE, calls.tensors.device(),
                          reinterpret_cast<c10::StreamId>(handle));
   TORCH_CHECK(handle_of(side) == handle,
               "meshccl: this torch numbers external streams in a new way");
@@ -56,21 +57,25 @@ c10::Stream side_stream(const GpuBatch& batch) {
 
 // The side stream waits for the inputs only when the call's turn has come. Otherwise an earlier
 // call's later rounds would wait for them too.
-c10::intrusive_ptr<c10d::Work> defer(const GpuBatch& batch, const Group& group, int rank,
+c10::intrusive_ptr<c10d::Work> defer(const GpuCalls& calls, const Group& group, int rank,
                                      c10d::OpType type) {
-  const c10::Stream side = side_stream(batch);
+  const c10::Stream side = side_stream(calls);
   const auto inputs_ready = std::make_shared<c10::Event>(side.device_type());
   inputs_ready->record(current_stream(side.device()));
 
-  auto work = c10::make_intrusive<HostWork>(rank, type, std::move(batch.tensors));
+  auto work = c10::make_intrusive<HostWork>(rank, type, std::move(calls.tensors));
   const auto finish = [side, tensors = &work->tensors()] {  // which `on_done` keeps alive
     const c10::StreamGuard on_side(side);
     tensors->finish();
   };
-  batch.circuit.submit({batch.jobs.begin(), batch.jobs.end()},
-                       {.before = [inputs_ready, side] { inputs_ready->block(side); },
+  calls.circuit.submit({calls.jobs.begin(), calls.jobs.end()},
+                       {.before =
+                            [inputs_ready, side] {
+                              settle_thread_on(side.device());
+                              inputs_ready->block(side);
+                            },
                         .after = finish,
-                        .on_done = std::bind_front(work->on_done(group.completions()), rank)});
+                        .on_done = std::bind_front(work->on_done(group), rank)});
   return work;
 }
 
@@ -121,14 +126,10 @@ class GpuWork final : public c10d::Work {
  private:
   void block_host(Milliseconds timeout) {
     const Clock::time_point deadline = Clock::now() + timeout;
-    while (!isCompleted()) {
-      if (Clock::now() > deadline) {
-        throw GroupError(concat("wait() timed out after ", seconds_in(timeout),
-                                " s; the call goes on, and can be waited for again"));
-      }
-      check_interrupt();
-      std::this_thread::sleep_for(Milliseconds(1));
-    }
+    poll_until([&] { return isCompleted() || Clock::now() > deadline; }, check_interrupt);
+    if (isCompleted()) return;
+    throw GroupError(concat("wait() timed out after ", seconds_in(timeout),
+                            " s; the call goes on, and can be waited for again"));
   }
 
   std::shared_ptr<GpuStreams::InFlight> call_;
@@ -142,35 +143,49 @@ GpuPlace current_place(c10::Device device) {
   return {device.index(), handle_of(current_stream(device))};
 }
 
-void GpuStreams::run(const GpuBatch& batch) {
-  const c10::Stream stream = current_stream(batch.tensors.device());
-  batch.circuit.run(batch.jobs, handle_of(stream));
-  batch.tensors.finish();
-  if (!batch.circuit.is_transfer()) {
-    const std::scoped_lock lock(mutex_);
-    latest_ = stream;
-  }
+void GpuStreams::run(const GpuCalls& calls) {
+  const c10::Stream stream = current_stream(calls.tensors.device());
+  calls.circuit.run(calls.jobs, handle_of(stream));
+  calls.tensors.finish();
+  note_latest(calls, stream);
   release_finished(stream);
 }
 
-c10::intrusive_ptr<c10d::Work> GpuStreams::submit(const GpuBatch& batch, const Group& group,
+c10::intrusive_ptr<c10d::Work> GpuStreams::submit(const GpuCalls& calls, const Group& group,
                                                   int rank, c10d::OpType type) {
-  if (!batch.circuit.launches_at_once()) return defer(batch, group, rank, type);
-  const c10::Stream side = side_stream(batch);
+  const c10::Stream side = side_stream(calls);
+  if (!calls.circuit.launches_at_once()) {
+    note_latest(calls, side);
+    return defer(calls, group, rank, type);
+  }
   c10::Event inputs_ready(side.device_type());
   inputs_ready.record(current_stream(side.device()));
   inputs_ready.block(side);
 
   const c10::StreamGuard on_side(side);
-  run(batch);
-  const auto call = std::make_shared<InFlight>(batch.tensors);
+  try {
+    run(calls);
+  } catch (const GroupError&) {
+    hold_tensors(calls, side);  // as some of the call may be on the stream
+    throw;
+  }
+  return c10::make_intrusive<GpuWork>(rank, type, hold_tensors(calls, side), group.communicator(),
+                                      calls.tensors);
+}
+
+void GpuStreams::note_latest(const GpuCalls& calls, const c10::Stream& stream) {
+  if (calls.circuit.is_transfer()) return;
+  const std::scoped_lock lock(mutex_);
+  latest_ = stream;
+}
+
+std::shared_ptr<GpuStreams::InFlight> GpuStreams::hold_tensors(const GpuCalls& calls,
+                                                               const c10::Stream& side) {
+  auto call = std::make_shared<InFlight>(calls.tensors);
   call->done.record(side);
   call->capture = capture_of(side);
-  {
-    const std::scoped_lock lock(mutex_);
-    in_flight_[&batch.circuit].push_back(call);
-  }
-  return c10::make_intrusive<GpuWork>(rank, type, call, group.communicator(), batch.tensors);
+  const std::scoped_lock lock(mutex_);
+  return in_flight_[&calls.circuit].emplace_back(std::move(call));
 }
 
 // Calls that nobody waits for, as DDP's, let go of their tensors at a later call.
@@ -195,8 +210,8 @@ void GpuStreams::synchronize() {
   const std::optional<c10::Stream> latest = latest_;
   lock.unlock();
   if (!latest) return;
-  current_stream(latest->device()).synchronize();
-  latest->synchronize();
+  const c10::Stream current = current_stream(latest->device());
+  poll_until([&] { return current.query() && latest->query(); }, check_interrupt);
   release_finished(*latest);
 }
 

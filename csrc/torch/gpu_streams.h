@@ -18,7 +18,7 @@ namespace meshccl {
 GpuPlace current_place(c10::Device device);
 
 // Calls that were prepared, and where they run.
-struct GpuBatch {
+struct GpuCalls {
   GpuCircuit& circuit;
   std::span<Job> jobs;
   CallTensors& tensors;
@@ -27,11 +27,11 @@ struct GpuBatch {
 class GpuStreams {
  public:
   // On the caller's stream.
-  void run(const GpuBatch& batch);
+  void run(const GpuCalls& calls);
 
   // On the circuit's stream, which first waits for the caller's. `wait()` blocks a stream and not
   // the host, unless the circuit has to wait for peers on the host.
-  c10::intrusive_ptr<c10d::Work> submit(const GpuBatch& batch, const Group& group, int rank,
+  c10::intrusive_ptr<c10d::Work> submit(const GpuCalls& calls, const Group& group, int rank,
                                         c10d::OpType type);
 
   // Blocks the host until the current stream and the group's collectives are done, if it has
@@ -41,6 +41,8 @@ class GpuStreams {
   struct InFlight;
 
  private:
+  void note_latest(const GpuCalls& calls, const c10::Stream& stream);
+  std::shared_ptr<InFlight> hold_tensors(const GpuCalls& calls, const c10::Stream& side);
   void release_finished(const c10::Stream& current);
 
   std::mutex mutex_;

@@ -29,6 +29,13 @@ void Group::close_all() {
   std::unique_lock lock(registry().mutex);
   const auto groups = std::exchange(registry().groups, {});
   lock.unlock();
+  // Closing one waits for every kernel on the GPU, so first those of all groups must end.
+  for (const auto& weak : groups) {
+    const auto group = weak.lock();
+    if (!group || getpid() != group->owner_) continue;
+    if (const auto communicator = group->communicator())
+      without_gil([&] { communicator->leave(); });
+  }
   for (const auto& weak : groups) {
     if (const auto group = weak.lock()) group->close();
   }

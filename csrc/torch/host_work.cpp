@@ -8,11 +8,13 @@ namespace meshccl {
 HostWork::HostWork(int rank, c10d::OpType type, CallTensors tensors)
     : Work(rank, type), tensors_(std::move(tensors)) {}
 
-HostWork::OnDone HostWork::on_done(std::shared_ptr<Completions> completions) {
+HostWork::OnDone HostWork::on_done(const Group& group) {
+  communicator_ = group.communicator();
   return [self = c10::intrusive_ptr<HostWork>::reclaim_copy(this),
-          completions = std::move(completions)](int peer, std::exception_ptr error) mutable {
+          completions = group.completions()](int peer, std::exception_ptr error) mutable {
     const bool has_future = self->conclude(peer, std::move(error));
     completions->post([work = std::move(self), has_future] {
+      settle_thread_on(work->tensors_.device());
       if (has_future) work->algorithm_.run_under([&] { work->complete_future(); });
     });
   };
@@ -48,10 +50,15 @@ c10::intrusive_ptr<c10::ivalue::Future> HostWork::getFuture() {
 
 void HostWork::complete_future() {
   if (error_) {
+    note_failure_reported();
     future_->setError(error_);
   } else {
     tensors_.complete(*future_);
   }
+}
+
+void HostWork::note_failure_reported() const {
+  if (const auto communicator = communicator_.lock()) communicator->note_failure_reported();
 }
 
 // The call itself has the group's deadline, so this ends even without one of its own.
@@ -70,7 +77,10 @@ bool HostWork::wait(std::chrono::milliseconds timeout) {
       lock.lock();
     }
   });
-  if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
+  if (const std::exception_ptr error = exception()) {
+    note_failure_reported();
+    std::rethrow_exception(error);
+  }
   synchronize();
   return true;
 }

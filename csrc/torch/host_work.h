@@ -4,7 +4,7 @@
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "torch/completions.h"
+#include "torch/group.h"
 #include "torch/interpreter.h"
 #include "torch/tensors.h"
 
@@ -16,7 +16,7 @@ class HostWork final : public c10d::Work {
 
   // What the core calls when it is done, once. It takes no GIL, and keeps no hold on the work.
   using OnDone = std::function<void(int peer, std::exception_ptr error)>;
-  OnDone on_done(std::shared_ptr<Completions> completions);
+  OnDone on_done(const Group& group);
 
   CallTensors& tensors() { return tensors_; }
 
@@ -29,8 +29,10 @@ class HostWork final : public c10d::Work {
   // Returns whether a future is still to be completed.
   bool conclude(int peer, std::exception_ptr error);
   void complete_future();
+  void note_failure_reported() const;
 
   CallTensors tensors_;
+  std::weak_ptr<Communicator> communicator_;
   CarriedAlgorithm algorithm_;
   int peer_ = -1;
 

@@ -3,6 +3,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <map>
 
@@ -30,6 +31,10 @@ at::Tensor stand_in_for(const at::Tensor& tensor, bool with_values) {
 c10::DeviceType& gpu_device_type() {
   static c10::DeviceType type = c10::kCUDA;
   return type;
+}
+
+void settle_thread_on(c10::Device device) {
+  if (!device.is_cpu()) c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
 }
 
 void CallTensors::admit(const at::Tensor& tensor) {

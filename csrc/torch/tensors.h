@@ -11,6 +11,10 @@ namespace meshccl {
 // The device type that the CUDA executor serves. The tests' emulated GPU changes it.
 c10::DeviceType& gpu_device_type();
 
+// For our own threads, which start on GPU 0: torch's events would make a context there, of half
+// a gigabyte. A guard would not do, as it goes back to that GPU.
+void settle_thread_on(c10::Device device);
+
 inline bool can_be_nan(at::ScalarType dtype) {
   return c10::isFloatingType(dtype) || c10::isComplexType(dtype);
 }

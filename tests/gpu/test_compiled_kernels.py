@@ -47,7 +47,7 @@ def accesses_to_flags(name):
     by_family = {
         "small": {*relaxed, "atom.relaxed.gpu"},  # which takes the rank's own counters
         "bulk": {*relaxed, "atom.relaxed.gpu", "ld.acquire.sys", "st.release.sys"},
-        "enter": {"st.relaxed.sys"},
+        "enter": {"st.relaxed.sys", "atom.relaxed.gpu"},
         "exit": relaxed,
         "check": {"st.relaxed.sys"},
     }

@@ -1,5 +1,6 @@
 """`make gpu-check` is rehearsed here, so that no typo is left for a real GPU to find."""
 
+import os
 import subprocess
 import sys
 
@@ -12,7 +13,8 @@ from support import build
 def gpu_check(report, *arguments):
     options = " ".join(["--report", str(report), *arguments])
     command = ["make", "-C", build.ROOT, "gpu-check", f"PYTHON={sys.executable}", f"ARGS={options}"]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    environment = {**os.environ, "PYTHONPATH": str(build.ROOT / "build" / "nvidia")}  # for NVRTC
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
 @pytest.mark.timeout(900)
@@ -22,7 +24,7 @@ def test_every_step_passes_on_the_emulated_gpu(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     report = (tmp_path / "report.md").read_text()
     assert report.startswith("# A rehearsal on an emulated GPU")
-    assert "29 of 29 steps passed" in report
+    assert "31 of 31 steps passed" in report
     assert report.count("| Bytes | meshccl, µs |") == 4
 
 

@@ -35,8 +35,10 @@ def expect_failure(me, call, vector, message):
 def start(me, spare_ranks=None):
     """Returns a group that is to outlive the world's failure."""
     spare = dist.new_group(spare_ranks)
-    check_collective(me, "all_reduce", 1)
-    with meshccl.algorithm("direct"):  # which connects every pair
+    # NCCL blocks the host to connect, once for each of its algorithms and each pair.
+    for count in (100, 100_000):
+        check_collective(me, "all_reduce", count)
+    with meshccl.algorithm("direct"):
         check_collective(me, "all_reduce", 1000)
     dist.barrier(dist.new_group())
     return spare
@@ -196,14 +198,19 @@ def test_an_error_within_nccl_reaches_every_rank():
 
 
 def leave_with_a_call_pending(me, call):
-    start(me)
+    """The world, which is closed first, has used the GPU too."""
+    group = start(me)
+    check_collective(me, "all_reduce", 1000, group=group)
     if me.rank == 0:
         vector = me.filled(1)
-        dist.all_reduce(vector, async_op=True) if call == "collective" else dist.irecv(vector, 1)
+        if call == "collective":
+            dist.all_reduce(vector, group=group, async_op=True)
+        else:
+            dist.irecv(vector, 1, group)
         native.close_all_groups()  # as when the interpreter exits
         return
     with pytest.raises(dist.DistBackendError, match="rank 0 left the group with a call pending"):
-        dist.recv(torch.ones(1), 0)
+        dist.recv(torch.ones(1), 0, group)
 
 
 @pytest.mark.parametrize(
@@ -214,19 +221,71 @@ def test_a_rank_can_exit_while_its_call_waits_for_a_peer(path, call):
     run_ranks(leave_with_a_call_pending, 2, call, route=f"emulated-{path}", seconds=60)
 
 
+def interrupt_a_barrier(me):
+    spare = start(me)
+    if me.rank == 0:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        dist.all_reduce(me.filled(1), async_op=True)
+        with pytest.raises(KeyboardInterrupt):
+            dist.barrier()
+        dist.group.WORLD.abort()
+    finish(me, spare)
+
+
+def test_ctrl_c_ends_a_barrier_that_waits_for_a_cuda_call(gpu_route):
+    run_ranks(interrupt_a_barrier, 2, route=gpu_route, seconds=60)
+
+
+def finish_long_before_the_root(me, has_captured):
+    start(me)
+    vector = me.filled(1)
+    with meshccl.algorithm("direct"):
+        if has_captured:
+            with capture(me.device):
+                dist.all_reduce(vector)
+        if me.rank == 1:
+            time.sleep(2)
+        dist.reduce(vector, 0)
+    assert vector[0].item() == (3 if me.rank == 0 else 1)
+
+
+@pytest.mark.parametrize("has_captured", [False, True])
+@pytest.mark.parametrize("path", ["peer", "nccl"])
+def test_a_rank_that_has_done_its_part_may_leave(path, has_captured):
+    run_ranks(finish_long_before_the_root, 3, has_captured, route=f"emulated-{path}")
+
+
+def capture_alone(me):
+    check_collective(me, "all_reduce", 1)
+    spare = dist.new_group()
+    dist.group.WORLD.set_timeout(datetime.timedelta(seconds=0.5))
+    if me.rank == 0:
+        source, target = me.filled(1), me.filled(1)
+        with capture(me.device), pytest.raises(dist.DistBackendError, match="timed out connecting"):
+            dist.all_to_all_single(target, source)
+    finish(me, spare)
+
+
+def test_nccl_has_a_deadline_while_it_connects_in_a_capture():
+    run_ranks(capture_alone, 2, route="emulated-nccl", seconds=60)
+
+
 def ignore_a_failure(me):
-    """Rank 0 goes on as if all were well; rank 1 is told; rank 2 has no watchdog."""
+    """Rank 0 goes on as if all were well; rank 1 is told; the others have no watchdog."""
     if me.rank == 2:
         os.environ["MESHCCL_WATCHDOG"] = "0"
     if me.rank == 3:
         os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
     me.join()
     start(me)
+    receive = dist.irecv(torch.ones(1), 0) if me.rank == 1 else None
+    dist.barrier(dist.new_group())
     dist.all_reduce(me.filled(1, 10 + me.rank))
     torch.accelerator.synchronize()
     if me.rank == 1:
         with pytest.raises(dist.DistBackendError):
-            dist.barrier()
+            receive.wait()
     time.sleep(12)
     return "alive"
 

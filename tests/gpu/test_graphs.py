@@ -16,7 +16,8 @@ def replay_collectives(me):
     check_collective(me, "all_reduce", 1)
     small, large, strided = (me.filled(0, count) for count in (10, 1 << 18, 20))
     gathered, swapped = me.filled(0, 10 * me.size), me.filled(0, 10 * me.size)
-    if me.path == "nccl":  # which connects two ranks when they first talk
+    if me.path == "nccl":  # which connects anew for each of its algorithms, and each pair
+        check_collective(me, "all_reduce", len(large))
         check_collective(me, "all_to_all", 1)
     with capture(me.device) as graph:
         work = dist.all_reduce(large, async_op=True)
@@ -140,21 +141,22 @@ def test_the_progress_thread_spoils_no_capture(waiting_route):
 
 def replay_during_another_call(me):
     done = dist.new_group()
-    check_collective(me, "all_reduce", 1)
-    dist.barrier(done)
-    if me.rank == 0:
-        replayed, launched = me.filled(1), me.filled(1)
-        with capture(me.device) as graph:
-            dist.all_reduce(replayed)
-        dist.all_reduce(launched, async_op=True)  # which rank 1 leaves waiting
-        stall_current_stream(me.device, 100)
-        graph.replay()
-        torch.accelerator.synchronize()
-        assert replayed.cpu().isnan().all()
-        with pytest.raises(dist.DistBackendError, match="overlapped another of its group"):
-            dist.all_reduce(replayed)
+    replayed, launched = me.filled(1), me.filled(1)
+    with meshccl.algorithm("direct"):
+        check_collective(me, "all_reduce", 1000)
+        dist.barrier(done)
+        if me.rank == 0:
+            with capture(me.device) as graph:
+                dist.all_reduce(replayed)
+            dist.all_reduce(launched, async_op=True)  # which rank 1 leaves waiting
+            stall_current_stream(me.device, 100)
+            graph.replay()
+            torch.accelerator.synchronize()
+            assert replayed.cpu().isnan().all()
+            with pytest.raises(dist.DistBackendError, match="overlapped another of its group"):
+                dist.all_reduce(replayed)
     dist.barrier(done)
 
 
-def test_a_replay_that_overlaps_another_call_fails_rather_than_mix_them_up(spinning_route):
-    run_ranks(replay_during_another_call, 2, route=spinning_route)
+def test_a_replay_that_overlaps_another_call_fails_rather_than_mix_them_up(launching_route):
+    run_ranks(replay_during_another_call, 2, route=launching_route)

@@ -103,13 +103,19 @@ def test_one_group_serves_cpu_and_cuda_tensors(gpu_route):
     run_ranks(interleave_devices, 2, route=gpu_route)
 
 
-def train(me, parallel):
-    check_training(parallel, me.rank, me.size, me.device)
+def train_with_expandable_segments(me):
+    setting = "expandable_segments:True"
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = setting  # too late for torch, but not for the emulator
+    if me.device.type == "cuda":
+        torch._C._accelerator_setAllocatorSettings(setting)
+    for parallel in ("ddp", "fsdp2"):
+        check_training(parallel, me.rank, me.size, me.device)
+    if me.device.type == "cuda":
+        assert any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
 
 
 def test_expandable_segments_work(gpu_route):
-    environment = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-    run_ranks(train, 2, "ddp", route=gpu_route, environment=environment)
+    run_ranks(train_with_expandable_segments, 2, route=gpu_route)
 
 
 def reduce_on_streams(me, size, counts=(1, 1031, 100_003)):

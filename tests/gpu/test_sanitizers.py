@@ -12,7 +12,8 @@ def run_threads(sanitizer, folder, **variables):
     # Without randomised addresses, which the sanitizers of older compilers cannot all map around.
     command = ["setarch", "-R", build.sanitized("threads_tool", sanitizer), "3", folder]
     options = {"TSAN_OPTIONS": "halt_on_error=1", "ASAN_OPTIONS": "detect_leaks=0"}
-    environment = {**os.environ, **options, **variables}
+    # ThreadSanitizer sees the order that sockets give, but not that of memory mapped twice.
+    environment = {**os.environ, "MESHCCL_TRANSPORT": "tcp", **options, **variables}
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 

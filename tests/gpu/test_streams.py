@@ -12,8 +12,9 @@ from support.reference import all_gather_flat, assert_same, check_collective
 
 def call_before_the_peer(me):
     signal = dist.new_group()
-    check_collective(me, "all_reduce", 1)
     vectors = [me.filled(1, count) for count in (10, 1 << 20)]
+    for vector in vectors:
+        check_collective(me, "all_reduce", len(vector))
     if me.rank == 1:
         dist.barrier(signal)
     for vector in vectors:
@@ -121,7 +122,7 @@ def test_calls_may_come_from_several_threads(gpu_route):
 
 def compute_while_the_peer_is_late(me):
     signal = dist.new_group()
-    check_collective(me, "all_reduce", 1)
+    check_collective(me, "all_reduce", 100_000)  # NCCL connects anew for each of its algorithms
     vector, other = me.filled(1, 100_000), me.filled(3)
     assert (other * other)[0].item() == 9  # a kernel's first launch would wait for ours
     if me.rank == 1:

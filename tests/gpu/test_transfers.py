@@ -1,5 +1,8 @@
 """Send and receive of CUDA tensors."""
 
+import os
+import time
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -45,6 +48,75 @@ def post_everything_first(me):
 
 def test_a_send_holds_up_no_receive_and_each_keeps_its_order(gpu_route):
     run_ranks(post_everything_first, 2, route=gpu_route)
+
+
+def swap_in_batches(me):
+    """Every rank lists its receives first, and two for each peer."""
+    peers = [rank for rank in range(me.size) if rank != me.rank]
+    for step in range(2):
+        sent = [me.filled(10 * step + me.rank + half, 300_000) for half in (0, 0.5)]
+        received = {peer: [me.filled(-1, 300_000) for _ in sent] for peer in peers}
+        operations = [
+            dist.P2POp(dist.irecv, vector, peer) for peer in peers for vector in received[peer]
+        ]
+        operations += [dist.P2POp(dist.isend, vector, peer) for peer in peers for vector in sent]
+        (work,) = dist.batch_isend_irecv(operations)
+        work.wait()
+        for peer, vectors in received.items():
+            assert [vector[-1].item() for vector in vectors] == [
+                10 * step + peer,
+                10 * step + peer + 0.5,
+            ]
+        assert work.is_completed()
+
+
+def swap_with_one_queue(me):
+    if me.path == "nccl":  # the double needs side by side the bytes that connect each pair
+        swap_in_batches(me)
+    os.environ["EMULATED_GPU_FAULT"] = "one_queue"
+    swap_in_batches(me)
+
+
+@pytest.mark.parametrize("path", ["peer", "nccl"])
+def test_a_batch_needs_no_two_streams_to_run_side_by_side(path):
+    run_ranks(swap_with_one_queue, 3, route=f"emulated-{path}", seconds=60)
+
+
+def mix_a_batch(me):
+    peer = 1 - me.rank
+    vectors = [torch.full((10,), float(me.rank)), me.filled(me.rank), me.filled(1)]
+    group = dist.group.WORLD
+    group._start_coalescing(me.device)
+    dist.isend(me.filled(5), peer)
+    with pytest.raises(ValueError, match="not in the group"):
+        group.send([vectors[1]], 7, 0)  # which drops the batch, with nothing sent
+
+    transfer = dist.isend if me.rank == 1 else dist.irecv
+    with dist._coalescing_manager(group, me.device, async_ops=True) as manager:
+        transfer(vectors[0], peer)
+        transfer(vectors[1], peer)
+        dist.all_reduce(vectors[2])
+    manager.wait()
+    assert [vector[-1].item() for vector in vectors] == [1, 1, 2]
+
+
+def test_a_batchs_work_covers_every_kind_of_call(gpu_route):
+    run_ranks(mix_a_batch, 2, route=gpu_route)
+
+
+def send_and_destroy(me):
+    for pause in (0, 3.5):  # longer than a rank that exits would wait
+        vector = me.filled(1 - me.rank, 3_000_000)
+        if me.rank == 0:
+            dist.send(vector, 1)
+        else:
+            time.sleep(pause)
+            dist.recv(vector, 0)
+            assert vector[-1].item() == 1
+
+
+def test_destroying_a_group_waits_for_its_sends():
+    run_ranks(send_and_destroy, 2, route="emulated-peer")
 
 
 def leave_a_receive_unmatched(me):

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from gpu import test_gpu_faults, test_kernel_files, test_paths
+from gpu import test_gpu_faults, test_kernel_files, test_paths, test_transfers
 from gpu_check import jobs, timings
 from support import build, routes
 from support.ranks import run_ranks
 
 KIB, MIB = 1 << 10, 1 << 20
-STEP_SECONDS = 60
+STEP_SECONDS = 45
 SUITE_SECONDS = 3600
 
 # Those that wait on the host first: where they fail, no kernel is left spinning.
@@ -34,9 +34,9 @@ class Steps:
         if not self._report.run("Machine", 300 if self._is_rehearsal else STEP_SECONDS, machine):
             return
         self._check_values()
-        self._check_faults()
-        self._check_training()
         self._time_one_gpu()
+        self._check_training()
+        self._check_faults()
         gpus = 2 if self._is_rehearsal else torch.cuda.device_count()
         if gpus > 1:
             self._report.extend_budget(SUITE_SECONDS + 10 * STEP_SECONDS)
@@ -60,6 +60,15 @@ class Steps:
         for path in ("shared", "peer", "nccl"):
             self._job(
                 f"Streams, threads and graphs on '{path}'", jobs.use_streams_and_graphs, 2, path
+            )
+        for path in ("peer", "nccl"):
+            name = f"Batched transfers with one hardware queue on '{path}'"
+            self._job(
+                name,
+                test_transfers.swap_in_batches,
+                2,
+                path,
+                environment={"CUDA_DEVICE_MAX_CONNECTIONS": "1"},
             )
         self._job(
             "Kernels from NVRTC",
@@ -92,14 +101,12 @@ class Steps:
             )
 
     def _check_training(self):
-        expandable = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
         self._job("DDP and FSDP2 on 'shared'", jobs.train, 3, "shared")
         self._job(
             "DDP and FSDP2 on 'peer', with expandable segments",
-            jobs.train,
+            test_paths.train_with_expandable_segments,
             2,
             "peer",
-            environment=expandable,
         )
         self._job("DDP and FSDP2 on 'nccl'", jobs.train, 2, "nccl")
 

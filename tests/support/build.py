@@ -1,5 +1,6 @@
 """Builds what tests/CMakeLists.txt describes, into build/."""
 
+import fcntl
 import functools
 import os
 import shutil
@@ -21,9 +22,17 @@ EMULATED_NVML = FOLDER / "libemulated_nvml.so"
 SAMPLE_KERNELS = FOLDER / "libsample_kernels.so"
 
 
+def _build_in(folder, options, target):
+    """One of pytest's workers at a time."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        _build.cmake_build(ROOT / "tests", folder, options, target)
+
+
 @functools.cache
 def built(target):
-    _build.cmake_build(ROOT / "tests", FOLDER, _build.torch_options(TORCH), target)
+    _build_in(FOLDER, _build.torch_options(TORCH), target)
     return FOLDER / target
 
 
@@ -31,7 +40,7 @@ def built(target):
 def sanitized(target, sanitizer):
     """Builds it for "thread" or "address". The doubles that it links are in the same folder."""
     folder = ROOT / "build" / f"tests-{sanitizer}-sanitizer"
-    _build.cmake_build(ROOT / "tests", folder, [f"-DSANITIZER={sanitizer}"], target)
+    _build_in(folder, [f"-DSANITIZER={sanitizer}"], target)
     return folder / target
 
 
@@ -57,5 +66,5 @@ def fold_tool_for_arm():
         f"-DCMAKE_CXX_COMPILER={compiler}",
         "-DCMAKE_EXE_LINKER_FLAGS=-static",
     ]
-    _build.cmake_build(ROOT / "tests", folder, options, "fold_tool")
+    _build_in(folder, options, "fold_tool")
     return [qemu, folder / "fold_tool"]

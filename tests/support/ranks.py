@@ -57,8 +57,7 @@ def _main(function, arguments, rank, size, store, route, environment, joins, sec
     faulthandler.dump_traceback_later(seconds - 1)
     torch.set_num_threads(1)
     try:
-        device = routes.enter(route, rank, size)
-        os.environ.update(environment or {})
+        device = routes.enter(route, rank, size, environment or {})
         me = Rank(rank, size, device, routes.path_of(route), store)
         if joins:
             me.join()

@@ -43,9 +43,9 @@ def shares_real_gpus(route, size):
     return route.startswith("cuda") and size > torch.cuda.device_count()
 
 
-def enter(route, rank, size):
+def enter(route, rank, size, environment):
     """Sets this process up as a rank on that route, and returns its device."""
-    os.environ.update(_ENVIRONMENTS.get(route, {}))
+    os.environ.update(_ENVIRONMENTS.get(route, {}), **environment)
     if route.startswith("emulated"):
         return emulated_gpu.install()
     if not route.startswith("cuda"):

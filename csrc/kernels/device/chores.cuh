@@ -23,12 +23,19 @@ MESHCCL_DEVICE void run_folds(const Folds& folds) {
 
 MESHCCL_DEVICE void enter_nccl(const NcclEntry& entry) {
   if (entry.status == nullptr || thread_index() != 0) return;
-  store_relaxed(&entry.status->nccl_call, entry.call);
-  store_relaxed(&entry.status->nccl_timeout_ns, entry.timeout_ns);
+  if (entry.lock != nullptr && exchange_relaxed(entry.lock, 1) != 0) {
+    const Fault fault{FaultKind::overlap, u16(entry.rank), u16(entry.rank)};
+    store_relaxed(&entry.status->fault, fault.word());
+  }
+  NcclCall& call = entry.status->nccl_call;
+  store_relaxed(&call.number, entry.call.number);
+  store_relaxed(&call.timeout_ns, entry.call.timeout_ns);
+  store_relaxed(&call.ends_together, entry.call.ends_together);
   store_relaxed(&entry.status->nccl_entered_ns, clock_ns());
 }
 
-MESHCCL_DEVICE bool note_nccl_exit(Status* status, u32 rank) {
+MESHCCL_DEVICE bool note_nccl_exit(Status* status, u64* lock, u32 rank) {
+  if (lock != nullptr) store_relaxed(lock, 0);
   store_relaxed(&status->nccl_entered_ns, 0);
   const bool has_fault = load_relaxed(&status->fault) != 0;
   const bool is_aborted = load_relaxed(&status->abort) != 0;
@@ -40,7 +47,7 @@ MESHCCL_DEVICE bool note_nccl_exit(Status* status, u32 rank) {
 
 MESHCCL_DEVICE void exit_nccl(const NcclExit& exit) {
   if (exit.status == nullptr) return;
-  if (barrier_all(thread_index() != 0 || note_nccl_exit(exit.status, exit.rank))) return;
+  if (barrier_all(thread_index() != 0 || note_nccl_exit(exit.status, exit.lock, exit.rank))) return;
   constexpr u64 kStride = 1 << 30;
   for (u32 i = 0; i < exit.count; ++i) {
     const NcclExit::Output& output = exit.outputs[i];

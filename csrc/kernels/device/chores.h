@@ -30,8 +30,9 @@ struct Folds {
 // the host that the stream has come to them, and another cleans up after them.
 struct NcclEntry {
   Status* status;
-  u64 call;
-  u64 timeout_ns;
+  u64* lock;  // if not null, a second call that comes before this one's exit is a fault
+  u32 rank;
+  NcclCall call;
 };
 
 struct NcclExit {
@@ -43,6 +44,7 @@ struct NcclExit {
   };
 
   Status* status;
+  u64* lock;
   u32 rank;
   u32 count;
   Output outputs[kMaxOutputs];  // which become NaN if the group has failed

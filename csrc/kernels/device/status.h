@@ -24,6 +24,12 @@ struct Fault {
   }
 };
 
+struct NcclCall {
+  u64 number;
+  u64 timeout_ns;
+  u64 ends_together;  // 1 if no rank can finish it long before another
+};
+
 // In host memory that the device maps, so that either side can use it while a kernel spins, and
 // during a graph's capture or replay. The host sets `abort`, and kernels set the rest.
 struct Status {
@@ -31,8 +37,7 @@ struct Status {
   u64 fault;
   u64 waiting_at_ns[kMaxRanks];  // keeps changing while a kernel waits long for that rank
   u64 nccl_entered_ns;           // when the stream came to the present NCCL call, or 0
-  u64 nccl_call;                 // its number
-  u64 nccl_timeout_ns;
+  NcclCall nccl_call;
 };
 
 }  // namespace meshccl::device

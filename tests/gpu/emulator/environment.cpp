@@ -13,9 +13,9 @@ namespace emulator {
 namespace {
 
 // In the order of the enum.
-constexpr std::array<std::string_view, 9> kFaultNames{
+constexpr std::array<std::string_view, 10> kFaultNames{
     "no_peer_access", "lost_peer_writes", "out_of_memory",   "no_host_register", "bad_image",
-    "weak_release",   "no_nccl",          "nccl_init_fails", "nccl_async_error"};
+    "weak_release",   "no_nccl",          "nccl_init_fails", "nccl_async_error", "one_queue"};
 
 thread_local std::optional<uint32_t> gpu_of_thread;
 

@@ -32,6 +32,7 @@ enum class Fault : uint8_t {
   no_nccl,           // NCCL is too old
   nccl_init_fails,   // here, while the peers wait
   nccl_async_error,  // a communicator breaks after its first operation
+  one_queue,         // work starts only when all that came before it, on any stream, has ended
 };
 
 bool has_fault(Fault fault);

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "environment.h"
 #include "sanitizers.h"
 
 // Its latest record was either on a running stream or in a capture.
@@ -23,6 +24,7 @@ struct Registry {
   std::set<Event> events;
   std::set<std::shared_ptr<Capture>> captures;
   uint64_t captures_begun = 0;
+  std::shared_ptr<Milestone> latest_work;
 };
 
 // Guards the registry and all that is in it. Nothing waits for a stream while it holds this.
@@ -147,7 +149,9 @@ void submit_work(Stream handle, Work work) {
     graph_of(*stream.capture).add_node(stream.branch, stream.progress, std::move(work));
   } else {
     Queue& queue = queue_of(stream);
+    if (registry().latest_work && has_fault(Fault::one_queue)) queue.follow(registry().latest_work);
     queue.enqueue(work());
+    registry().latest_work = queue.end();
   }
 }
 

@@ -120,12 +120,22 @@ struct Allocator final : c10::Allocator {
 
 Allocator allocator;
 
+thread_local bool has_set_device = false;
+
+// With several GPUs, an event on a thread that has set no device makes a context on the first.
+void check_thread_has_device() {
+  std::array<char, 16> name{};
+  pthread_getname_np(pthread_self(), name.data(), name.size());
+  if (has_set_device || !std::string_view(name.data()).starts_with("meshccl-")) return;
+  crash("one of meshccl's threads used an event without setting its device");
+}
+
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return kDevice.type(); }
   c10::DeviceIndex deviceCount() const noexcept override { return 1; }
   c10::Device getDevice() const override { return kDevice; }
   c10::Device exchangeDevice(c10::Device /*device*/) const override { return kDevice; }
-  void setDevice(c10::Device /*device*/) const override {}
+  void setDevice(c10::Device /*device*/) const override { has_set_device = true; }
   void uncheckedSetDevice(c10::Device /*device*/) const noexcept override {}
   void synchronizeDevice(c10::DeviceIndex /*index*/) const override {
     checked(synchronize_context);
@@ -154,10 +164,12 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*index*/,
               c10::EventFlag /*flag*/) const override {
+    check_thread_has_device();
     if (*event == nullptr) *event = create_event();
     checked(record_event, static_cast<Event>(*event), handle_of(stream));
   }
   void block(void* event, const c10::Stream& stream) const override {
+    check_thread_has_device();
     if (event != nullptr) checked(wait_for_event, handle_of(stream), static_cast<Event>(event));
   }
   bool queryEvent(void* event) const override {
