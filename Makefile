@@ -55,7 +55,7 @@ $(VENV)/.has-%: $(VENV)/.has-meshccl
 # Headers and tools for the tests. Not in .venv, where they could replace those of a CUDA torch.
 build/nvidia: | $(VENV)/.has-meshccl
 	$(PIP) --no-deps --target $@ 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-nvml-dev==13.0.*' \
-	  'nvidia-nccl-cu13==2.28.9' nvidia-cuda-nvdisasm
+	  'nvidia-nccl-cu13==2.28.9' nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
 
 # Each in a prefix of its own, since both ship an mpiexec and a libmpi.
 build/mpi/%: | $(VENV)/.has-meshccl

@@ -5,14 +5,6 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 add_subdirectory(../csrc csrc)
 
-set(SANITIZER "" CACHE STRING "thread or address, for what is built without torch")
-if(SANITIZER)
-  # Unoptimised, since the build takes longer than the run.
-  target_compile_options(meshccl_flags INTERFACE
-    -O0 -g1 -fno-omit-frame-pointer -fsanitize=${SANITIZER})
-  add_link_options(-fsanitize=${SANITIZER})
-endif()
-
 add_executable(fold_tool core/fold_tool.cpp)
 target_link_libraries(fold_tool PRIVATE meshccl_kernels)
 
@@ -35,7 +27,7 @@ target_link_libraries(emulated_kernels PRIVATE emulated_kernel_flags)
 # its own symbols, since the real library may be in the process too.
 function(add_double name)
   add_library(${name} SHARED ${ARGN})
-  target_compile_options(${name} PRIVATE -O$<IF:$<BOOL:${SANITIZER}>,1,2> -Wall -Wextra -fwrapv)
+  target_compile_options(${name} PRIVATE -O1 -Wall -Wextra -fwrapv)
   target_link_options(${name} PRIVATE LINKER:-Bsymbolic)
   target_link_libraries(${name} PUBLIC emulator_headers)
 endfunction()
@@ -61,11 +53,22 @@ target_link_libraries(sample_kernels PRIVATE emulated_kernel_flags emulated_driv
 add_executable(lanes_tool core/lanes_tool.cpp)
 target_link_libraries(lanes_tool PRIVATE meshccl_core emulated_driver)
 
-add_executable(threads_tool gpu/threads_tool.cpp)
-target_link_libraries(threads_tool PRIVATE meshccl_core emulated_driver)
-
 add_dependencies(lanes_tool emulated_nccl emulated_nvml)
-add_dependencies(threads_tool emulated_nccl emulated_nvml)
+
+# Only the kernels are instrumented, and not optimised, since building takes longer than running.
+add_library(threads_tool OBJECT gpu/threads_tool.cpp)
+target_link_libraries(threads_tool PUBLIC meshccl_core emulated_driver)
+foreach(sanitizer thread address)
+  add_library(kernels_${sanitizer} MODULE gpu/emulator/kernels.cpp)
+  target_link_libraries(kernels_${sanitizer} PRIVATE emulator_headers emulated_driver)
+  target_compile_options(kernels_${sanitizer} PRIVATE -g1 -fwrapv -fsanitize=${sanitizer})
+  target_link_options(kernels_${sanitizer} PRIVATE -fsanitize=${sanitizer} LINKER:-Bsymbolic)
+
+  add_executable(threads_tool_${sanitizer})
+  target_link_libraries(threads_tool_${sanitizer} PRIVATE threads_tool)
+  target_link_options(threads_tool_${sanitizer} PRIVATE -fsanitize=${sanitizer})
+  add_dependencies(threads_tool_${sanitizer} kernels_${sanitizer} emulated_nccl emulated_nvml)
+endforeach()
 
 if(TORCH_DIR)
   add_library(emulated_device SHARED gpu/emulator/torch_device.cpp)

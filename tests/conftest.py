@@ -11,7 +11,8 @@ def _fixture_over(params):
 
 CPU_ROUTES = ["shm", "tcp"]
 
-route = _fixture_over(CPU_ROUTES + routes.gpu_routes(*routes.PATHS))
+# Without `host`, whose kernels are those of `peer`.
+route = _fixture_over(CPU_ROUTES + routes.gpu_routes("peer", "nccl", *routes.WAITING_PATHS))
 cpu_route = _fixture_over(CPU_ROUTES)
 gpu_route = _fixture_over(routes.gpu_routes(*routes.PATHS))
 spinning_route = _fixture_over(routes.gpu_routes(*routes.SPINNING_PATHS))

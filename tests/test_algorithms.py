@@ -9,6 +9,7 @@ import torch.distributed as dist
 import meshccl
 from support.ranks import run_ranks
 from support.reference import all_gather_flat, assert_same, check_collective
+from support.routes import gpu_routes
 
 RANK_COUNTS = [1, 2, 3, 6, 7, 8]
 UNROOTED = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
@@ -16,7 +17,7 @@ ROOTED = ["broadcast", "reduce", "scatter", "gather"]
 
 
 def element_counts(collective, size):
-    """Empty, fewer than the ranks, indivisible, and enough for several passes on every route."""
+    """Empty, fewer than the ranks, indivisible, and enough for several passes on most routes."""
     is_whole = collective in ("all_reduce", "broadcast", "reduce")
     return [0, 1, 5, 1031, 700_001 if is_whole else 700_001 // size]
 
@@ -32,8 +33,30 @@ def run_every_algorithm(me, collectives):
 
 @pytest.mark.parametrize("size", RANK_COUNTS)
 @pytest.mark.parametrize("collectives", [UNROOTED, ROOTED], ids=["unrooted", "rooted"])
+@pytest.mark.parametrize("route", ["shm", "tcp", *gpu_routes("peer")])
 def test_every_algorithm_gives_the_right_values(route, size, collectives):
     run_ranks(run_every_algorithm, size, collectives, route=route)
+
+
+@pytest.mark.parametrize("size", [1, 3, 4])
+@pytest.mark.parametrize("route", gpu_routes("host", "shared", "nccl", "staged"))
+def test_every_algorithm_gives_the_right_values_on_the_other_cuda_paths(route, size):
+    run_ranks(run_every_algorithm, size, UNROOTED + ROOTED, route=route)
+
+
+def outgrow_the_buffers(me):
+    for collective, spec in (
+        ("reduce_scatter", "ring"),
+        ("all_reduce", "direct(shots=1)"),
+        ("all_to_all", "direct"),
+    ):
+        with meshccl.algorithm(spec):
+            check_collective(me, collective, 2_700_001)
+
+
+@pytest.mark.parametrize("route", gpu_routes("shared", "nccl"))
+def test_the_paths_with_long_messages_make_several_passes_too(route):
+    run_ranks(outgrow_the_buffers, 3, route=route)
 
 
 def test_the_kernels_are_right_with_as_many_threads_as_a_real_gpu_has():

@@ -38,7 +38,7 @@ struct Greeting {
   Device call_device = Device::cpu;
   uint64_t call_number = 0;
   uint64_t call_digest = 0;
-  std::array<char, 984> letters{};
+  std::array<char, 976> letters{};
 
   void set_text(std::string_view text) { text.copy(letters.data(), letters.size() - 1); }
 
@@ -47,5 +47,7 @@ struct Greeting {
     return all.substr(0, all.find('\0'));
   }
 };
+
+static_assert(sizeof(Greeting) == 1024);
 
 }  // namespace meshccl

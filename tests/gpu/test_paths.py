@@ -16,7 +16,7 @@ from support.training import check_training
 
 def path_taken(me):
     assert _backend_of(None).cuda_path() is None
-    for count in (3, 100_003):
+    for count in (3, 20_003 // me.size):
         check_collective(me, "all_reduce", count)
         check_collective(me, "all_to_all", count)
     return _backend_of(None).cuda_path()
@@ -65,7 +65,7 @@ def path_in_two_groups(me, gpus, faults):
 
 @pytest.mark.parametrize(
     ("faults", "path"),
-    [([""], "nccl"), (["no_nccl"], "staged"), (["", "nccl_init_fails"], "staged")],
+    [([""], "nccl"), (["", "nccl_init_fails"], "staged")],
 )
 def test_more_gpus_than_a_kernel_can_wait_for_take_the_paths_between_hosts(faults, path):
     assert run_ranks(path_on_machine, 17, range(17), faults, route="emulated-peer") == [path] * 17

@@ -2,7 +2,7 @@
 // Runs each algorithm on the path that MESHCCL_CUDA_PATH names, and prints how many values are
 // wrong.
 //
-//   threads_tool RANKS FOLDER
+//   threads_tool RANKS FOLDER KERNELS
 #include <iostream>
 
 #include "../core/folder_store.h"
@@ -130,7 +130,7 @@ class Rank {
 }  // namespace
 
 int main(int /*count*/, char** arguments) try {
-  use_doubles();
+  use_doubles(arguments[3]);
   const int ranks = std::stoi(arguments[1]);
   FolderStore store(arguments[2]);
   std::vector<std::future<size_t>> results;

@@ -8,14 +8,14 @@
 
 namespace meshccl {
 
-// Those that were built beside the running tool.
-inline void use_doubles() {
+// Those that were built beside the running tool. The driver has kernels of its own.
+inline void use_doubles(const std::string& kernels = "libemulated_driver.so") {
   const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  const std::string driver = folder / "libemulated_driver.so";
-  substitute_library(cuda::Driver::kName, driver);
+  substitute_library(cuda::Driver::kName, folder / "libemulated_driver.so");
   substitute_library(nccl::Api::kName, folder / "libemulated_nccl.so");
   substitute_library(nvml::Api::kName, folder / "libemulated_nvml.so");
-  cuda::set_kernel_finder([driver](int /*architecture*/, int /*attempt*/) { return driver; });
+  cuda::set_kernel_finder(
+      [file = (folder / kernels).string()](int /*architecture*/, int /*attempt*/) { return file; });
 }
 
 }  // namespace meshccl

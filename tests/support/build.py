@@ -36,14 +36,6 @@ def built(target):
     return FOLDER / target
 
 
-@functools.cache
-def sanitized(target, sanitizer):
-    """Builds it for "thread" or "address". The doubles that it links are in the same folder."""
-    folder = ROOT / "build" / f"tests-{sanitizer}-sanitizer"
-    _build_in(folder, [f"-DSANITIZER={sanitizer}"], target)
-    return folder / target
-
-
 def nvidia_file(name):
     """From NVIDIA's packages or the CUDA toolkit. Skips the test if neither has it."""
     packages = [package for folder in sys.path for package in sorted(Path(folder).glob("nvidia/*"))]
