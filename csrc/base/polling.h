@@ -10,7 +10,7 @@ namespace meshccl {
 // For what can only be asked, not waited for. It asks without a pause at first, and then sleeps
 // for a small part of the time waited so far. `check` runs now and then, and throws to give up.
 template <class IsDone, class Check>
-void poll_until(IsDone is_done, Check check) {
+void poll_until(const IsDone& is_done, const Check& check) {
   constexpr Clock::duration kEagerness = std::chrono::milliseconds(2);
   constexpr Clock::duration kLongestSleep = std::chrono::milliseconds(1);
   const Clock::time_point start = Clock::now();

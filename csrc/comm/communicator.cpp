@@ -94,7 +94,7 @@ std::optional<std::string> Communicator::answer(const Greeting& greeting) const 
 }
 
 void Communicator::throw_if_failed() {
-  if (const auto fault = gpu_.fault()) switchboard_.fail(*fault);
+  gpu_.spread_fault();
   switchboard_.throw_if_failed();
 }
 

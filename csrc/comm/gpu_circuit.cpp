@@ -29,9 +29,9 @@ cuda::Engine& GpuCircuit::set_up(const Job& occasion) {
   });
   if (members_.rank() == 0) {
     log(LogLevel::info, start.signature.title(), ": ", members_.ranks(), " ranks take the path '",
-        name_of(engine_->path()), "'");
+        name_of(engine()->path()), "'");
   }
-  return *engine_;
+  return *engine();
 }
 
 std::future<void> GpuCircuit::begin_set_up(const Job& occasion) {
@@ -67,7 +67,9 @@ void GpuCircuit::submit(std::vector<Job> jobs, Hooks hooks) {
     }
     after();
     await_side_stream();
-    if (const auto cause = fault()) std::rethrow_exception(switchboard_.failed_by(*cause));
+    if (!has_fault()) return;
+    spread_fault();
+    switchboard_.throw_if_failed();
   };
   defer(std::move(jobs), execute, std::move(hooks.on_done));
 }
@@ -90,10 +92,15 @@ void GpuCircuit::await_side_stream() {
   end.await([] {});
 }
 
-std::optional<std::string> GpuCircuit::fault() const {
-  if (engine() == nullptr) return std::nullopt;
-  return engine()->status().fault(is_transfer() ? "a CUDA send or recv" : "a CUDA collective",
-                                  members_);
+void GpuCircuit::spread_fault() {
+  if (!has_fault() || switchboard_.has_failed()) return;
+  const device::Status status = engine()->status().snapshot();
+  const auto fault = device::Fault::from_word(status.fault);
+  if (fault.kind == device::FaultKind::timeout && status.waiting_call != 0) {
+    switchboard_.call_roll(status.waiting_call);
+  }
+  switchboard_.fail(
+      cuda::describe(fault, is_transfer() ? "a CUDA send or recv" : "a CUDA collective", members_));
 }
 
 bool GpuCircuit::is_idle() {

@@ -47,7 +47,10 @@ class GpuCircuit {
   bool is_transfer() const { return options_.is_transfer; }
   bool is_send() const { return is_transfer() && members_.rank() == 0; }
   const cuda::Members& members() const { return members_; }
-  std::optional<std::string> fault() const;
+
+  // From any thread. If a kernel has given up, the second fails the group with the reason.
+  bool has_fault() const { return engine() != nullptr && engine()->status().has_fault(); }
+  void spread_fault();
 
   bool has_submitted() const { return submitted_ > 0; }
   bool is_idle();

@@ -51,7 +51,8 @@ GpuCircuit& GpuPath::prepare(std::span<Job> jobs, const Spec* forced, GpuPlace p
   GpuCircuit& circuit = open(std::nullopt, place.ordinal);
   cuda::Engine& engine = circuit.set_up(jobs[0]);
   if (!selector_)
-    selector_.emplace(Device::cuda, topology_for(engine), switchboard_.rank(), settings_);
+    selector_ = std::make_unique<Selector>(Device::cuda, topology_for(engine), switchboard_.rank(),
+                                           settings_);
   choose(jobs, forced, engine);
 
   if (jobs[0].plan == nullptr && !engine.nccl().is_connected()) {
@@ -160,6 +161,7 @@ GpuCircuit::Options GpuPath::options_for(const CircuitKey& key) {
 std::vector<GpuCircuit*> GpuPath::circuits() const {
   const std::scoped_lock lock(mutex_);
   std::vector<GpuCircuit*> all;
+  all.reserve(circuits_.size());
   for (const auto& [key, circuit] : circuits_) all.push_back(circuit.get());
   return all;
 }
@@ -200,13 +202,15 @@ std::optional<cuda::Path> GpuPath::path() const {
   return circuit->engine()->path();
 }
 
-std::optional<std::string> GpuPath::fault() const {
-  if (gpu_ == nullptr) return std::nullopt;  // spares CPU calls the lock
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [key, circuit] : circuits_) {
-    if (auto cause = circuit->fault()) return cause;
-  }
-  return std::nullopt;
+void GpuPath::spread_fault() {
+  if (gpu_ == nullptr) return;  // spares CPU calls the lock
+  std::unique_lock lock(mutex_);
+  const auto found =
+      std::ranges::find_if(circuits_, [](const auto& entry) { return entry.second->has_fault(); });
+  if (found == circuits_.end()) return;
+  GpuCircuit& circuit = *found->second;
+  lock.unlock();
+  circuit.spread_fault();
 }
 
 std::optional<std::string> GpuPath::answer_roll_call(uint64_t call_number) const {

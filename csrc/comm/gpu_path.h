@@ -48,7 +48,7 @@ class GpuPath {
 
   // From any thread.
   std::optional<cuda::Path> path() const;
-  std::optional<std::string> fault() const;
+  void spread_fault();
   std::optional<std::string> answer_roll_call(uint64_t call_number) const;
   void abort();
   void note_failure_reported() { is_failure_reported_ = true; }
@@ -74,7 +74,7 @@ class GpuPath {
   Audit audit_;
 
   std::mutex preparing_;  // held while waiting for peers
-  std::optional<Selector> selector_;
+  std::unique_ptr<Selector> selector_;
 
   mutable std::mutex mutex_;  // never held for long
   std::map<CircuitKey, std::unique_ptr<GpuCircuit>> circuits_;

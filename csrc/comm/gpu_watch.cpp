@@ -57,7 +57,7 @@ void GpuWatch::look() {
 }
 
 void GpuWatch::look_at(GpuCircuit& circuit) {
-  if (const auto cause = circuit.fault()) return switchboard_.fail(*cause);
+  if (circuit.has_fault()) return circuit.spread_fault();
   const device::Status status = circuit.engine()->status().snapshot();
   Seen& seen = seen_[&circuit];
   for (int member = 0; member < device::kMaxRanks; ++member) {
@@ -127,14 +127,12 @@ void GpuWatch::explain_disagreement(const Signature& own) {
                                describe_disagreement(audit_.neighbour(), own)));
 }
 
-// Each rank knows whether its neighbour has made the call, even if the neighbour is stopped.
 void GpuWatch::explain_nccl_timeout(const device::NcclCall& call) {
-  const Greeting roll_call{.purpose = Purpose::roll_call, .call_number = call.number};
-  switchboard_.tell(sequence(0, switchboard_.ranks()), roll_call);
-  fail_unless_told_more(
-      concat("a CUDA collective by NCCL on rank ", switchboard_.rank(), " timed out after ",
-             seconds_in(std::chrono::nanoseconds(call.timeout_ns)),
-             " s; check that every rank makes the same calls, or raise the timeout"));
+  switchboard_.call_roll(call.number);
+  switchboard_.fail(concat("a CUDA collective by NCCL on rank ", switchboard_.rank(),
+                           " timed out after ",
+                           seconds_in(std::chrono::nanoseconds(call.timeout_ns)),
+                           " s; check that every rank makes the same calls, or raise the timeout"));
 }
 
 void GpuWatch::fail_unless_told_more(const std::string& cause) {
@@ -160,10 +158,7 @@ void GpuWatch::clean_up() {
 }
 
 bool GpuWatch::has_spoilt_output() const {
-  const auto has_fault = [](GpuCircuit* circuit) {
-    return circuit->engine()->status().has_fault();
-  };
-  return has_found_disagreement_ || std::ranges::any_of(circuits_(), has_fault);
+  return has_found_disagreement_ || std::ranges::any_of(circuits_(), &GpuCircuit::has_fault);
 }
 
 }  // namespace meshccl

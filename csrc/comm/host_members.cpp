@@ -10,6 +10,7 @@ namespace {
 std::vector<int> hosts_of(const Party& party, const std::vector<int>& host_of_rank) {
   std::map<int, int> names;
   std::vector<int> hosts;
+  hosts.reserve(party.ranks.size());
   for (const int rank : party.ranks) {
     hosts.push_back(names.try_emplace(host_of_rank[rank], count_of(hosts)).first->second);
   }

@@ -134,7 +134,7 @@ class RelaxedScope {
 
 // Like a ContextScope, for clean-up: does nothing if the driver has shut down.
 template <class Action>
-void attempt_in(Context context, Action action) {
+void attempt_in(Context context, const Action& action) {
   if (driver().push_context.attempt(context) != kSuccess) return;
   {
     const RelaxedScope relaxed;

@@ -106,6 +106,7 @@ void KernelExecutor::launch(std::span<const Job> jobs, Stream stream) {
     digest = mix(digest, jobs[i].signature.digest);
   }
   launch_.signature = static_cast<u32>(digest);
+  launch_.call_number = jobs[0].signature.number;
   launch_.timeout_ns = std::chrono::nanoseconds(call.timeout).count();
   launch_.reduction = call.reduction;
   launch_.poison = poison_for(call);

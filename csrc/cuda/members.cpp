@@ -22,6 +22,7 @@ size_t Members::largest_block(const Job& job, std::span<const BoundBlock> blocks
     size_t largest;
   };
   std::vector<Lengths> told;
+  told.reserve(ranks());
   for (const Region& part : job.call.input.parts) told.push_back({part.bytes, largest});
   std::vector<Lengths> heard(told.size());
   exchange(Collective::all_to_all, region_of(std::span(told)), region_of(std::span(heard)), job);

@@ -61,18 +61,18 @@ struct NcclComm::Making {
       const int result =
           settled(nccl::api().init.attempt(&comm, ranks, id, rank, &config), comm, false);
       if (result != 0) nccl::Api::fail("ncclCommInitRankConfig", result);
-      if (word) connect_pair();
+      if (word) connect_pair(word->on_device());
     } catch (const GroupError& error) {
       failure = error.what();
     }
   }
 
   // Or the first transfer would block its caller until the peer came to the same one.
-  void connect_pair() const {
+  void connect_pair(std::byte* byte) const {
     const nccl::Api& api = nccl::api();
-    const int result =
-        rank == 0 ? api.send.attempt(word->on_device(), 1, nccl::kUint8, 1, comm, stream.get())
-                  : api.receive.attempt(word->on_device(), 1, nccl::kUint8, 0, comm, stream.get());
+    const int result = rank == 0
+                           ? api.send.attempt(byte, 1, nccl::kUint8, 1, comm, stream.get())
+                           : api.receive.attempt(byte, 1, nccl::kUint8, 0, comm, stream.get());
     if (const int outcome = settled(result, comm, false); outcome != 0)
       nccl::Api::fail("connecting", outcome);
     driver().synchronize_stream(stream.get());

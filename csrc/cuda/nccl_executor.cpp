@@ -1,5 +1,6 @@
 #include "cuda/nccl_executor.h"
 
+#include "base/error.h"
 #include "base/numbers.h"
 #include "cuda/nccl_guard.h"
 

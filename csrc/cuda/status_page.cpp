@@ -21,10 +21,7 @@ bool StatusPage::has_fault() const {
   return read(status().fault) != 0;
 }
 
-std::optional<std::string> StatusPage::fault(std::string_view subject,
-                                             const Members& members) const {
-  if (!has_fault()) return std::nullopt;
-  const auto fault = device::Fault::from_word(read(status().fault));
+std::string describe(device::Fault fault, std::string_view subject, const Members& members) {
   const int culprit = members.rank_in_group(fault.culprit);
   const std::string kernel = concat(subject, " on rank ", members.rank_in_group(fault.reporter));
   switch (fault.kind) {
@@ -48,6 +45,7 @@ device::Status StatusPage::snapshot() const {
   device::Status copy{.abort = read(live.abort),
                       .fault = read(live.fault),
                       .waiting_at_ns = {},
+                      .waiting_call = read(live.waiting_call),
                       .nccl_entered_ns = read(live.nccl_entered_ns),
                       .nccl_call = {read(live.nccl_call.number), read(live.nccl_call.timeout_ns),
                                     read(live.nccl_call.ends_together)}};

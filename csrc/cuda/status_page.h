@@ -2,8 +2,6 @@
 // any thread and during a graph's capture.
 #pragma once
 
-#include <optional>
-
 #include "cuda/members.h"
 #include "cuda/resources.h"
 #include "kernels/device/status.h"
@@ -23,9 +21,6 @@ class StatusPage {
 
   bool has_fault() const;
 
-  // Why a kernel gave up, if one has. `subject` is what it was doing, such as "a CUDA collective".
-  std::optional<std::string> fault(std::string_view subject, const Members& members) const;
-
   // Each word is read whole, but not all at one instant.
   device::Status snapshot() const;
 
@@ -34,5 +29,8 @@ class StatusPage {
 
   PinnedMemory memory_;
 };
+
+// Why a kernel gave up. `subject` is what it was doing, such as "a CUDA collective".
+std::string describe(device::Fault fault, std::string_view subject, const Members& members);
 
 }  // namespace meshccl::cuda

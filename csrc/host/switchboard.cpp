@@ -184,6 +184,11 @@ void Switchboard::await_news() const {
   while (!has_failed() && Clock::now() < deadline) std::this_thread::sleep_for(Milliseconds(1));
 }
 
+void Switchboard::call_roll(uint64_t call_number) {
+  tell(sequence(0, ranks()), {.purpose = Purpose::roll_call, .call_number = call_number});
+  await_news();
+}
+
 void Switchboard::check() const {
   throw_if_failed();
   hooks_.check_interrupt();

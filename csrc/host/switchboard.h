@@ -72,6 +72,10 @@ class Switchboard {
   // Gives a peer that was just asked a moment to fail the group, with a better cause.
   void await_news() const;
 
+  // After a CUDA call has timed out. The rank that was waited for may only be waiting itself, but
+  // each rank knows whether its neighbour has made the call, even if the neighbour is stopped.
+  void call_roll(uint64_t call_number);
+
   // Throws if the group has failed or the user has interrupted this thread.
   void check() const;
 

@@ -75,6 +75,23 @@ def test_a_timeout_in_nccl_names_a_rank_that_is_no_neighbour(nccl_route):
     run_ranks(miss_the_last_rank, 3, "timeout", 100, route=nccl_route)
 
 
+def time_out_on_a_rank_that_waits_too(me):
+    """In a ring rank 1 waits for rank 2, which waits for rank 3, and has a longer timeout."""
+    spare = start(me)
+    vector = me.filled(1)
+    dist.group.WORLD.set_timeout(datetime.timedelta(seconds=1 if me.rank == 1 else 100))
+    if me.rank < 3:
+        with meshccl.algorithm("ring"):
+            expect_failure(
+                me, lambda: dist.all_reduce(vector), vector, "rank 3, which has not made it"
+            )
+    finish(me, spare)
+
+
+def test_a_kernels_timeout_names_the_rank_that_is_absent(launching_route):
+    run_ranks(time_out_on_a_rank_that_waits_too, 4, route=launching_route, seconds=60)
+
+
 def outlive_the_last_rank(me, call):
     last = me.size - 1
     spare = start(me, range(last))

@@ -149,6 +149,7 @@ struct Launch {
   Geometry geometry;
   u32 rank;
   u32 signature;
+  u64 call_number;  // for the host alone, since a graph freezes it
   u64 timeout_ns;
   u32 slice_bytes;
   u32 passes;

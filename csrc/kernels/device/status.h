@@ -36,6 +36,7 @@ struct Status {
   u64 abort;
   u64 fault;
   u64 waiting_at_ns[kMaxRanks];  // keeps changing while a kernel waits long for that rank
+  u64 waiting_call;              // the number of that kernel's call
   u64 nccl_entered_ns;           // when the stream came to the present NCCL call, or 0
   NcclCall nccl_call;
 };

@@ -28,7 +28,10 @@ MESHCCL_DEVICE bool has_given_up(const Launch& launch, u32 rank) {
 
 MESHCCL_DEVICE bool should_give_up(const Launch& launch, u32 peer, u64 waited_ns) {
   constexpr u64 kLongWaitNs = 100'000'000;  // after which the host asks whether the peer is alive
-  if (waited_ns > kLongWaitNs) store_relaxed(&launch.status->waiting_at_ns[peer], clock_ns());
+  if (waited_ns > kLongWaitNs) {
+    store_relaxed(&launch.status->waiting_at_ns[peer], clock_ns());
+    store_relaxed(&launch.status->waiting_call, launch.call_number);
+  }
 #pragma unroll 1
   for (u32 rank = 0; rank < launch.geometry.ranks; ++rank) {
     if (has_given_up(launch, rank)) return true;
