@@ -15,7 +15,7 @@ demo: build
 	$(BIN)/python examples/train.py $(ARGS)
 
 test: build $(VENV)/.has-test build/nvidia
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 # With the Python, torch and CUDA toolkit that are installed, and no network.
 gpu-check:

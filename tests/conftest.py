@@ -10,11 +10,12 @@ def _fixture_over(params):
 
 
 CPU_ROUTES = ["shm", "tcp"]
-
 # Without `host`, whose kernels are those of `peer`.
-route = _fixture_over(CPU_ROUTES + routes.gpu_routes("peer", "nccl", *routes.WAITING_PATHS))
+GPU_ROUTES = routes.gpu_routes("peer", "nccl", *routes.WAITING_PATHS)
+
+route = _fixture_over(CPU_ROUTES + GPU_ROUTES)
 cpu_route = _fixture_over(CPU_ROUTES)
-gpu_route = _fixture_over(routes.gpu_routes(*routes.PATHS))
+gpu_route = _fixture_over(GPU_ROUTES)
 spinning_route = _fixture_over(routes.gpu_routes(*routes.SPINNING_PATHS))
 launching_route = _fixture_over(routes.gpu_routes(*routes.LAUNCHING_PATHS))
 waiting_route = _fixture_over(routes.gpu_routes(*routes.WAITING_PATHS))

@@ -68,8 +68,8 @@ void GpuWatch::look_at(GpuCircuit& circuit) {
       status.nccl_entered_ns != 0 && status.nccl_entered_ns == seen.status.nccl_entered_ns;
   seen.status = status;
   if (!is_held_up) seen.nccl_entered_at = Clock::now();
-  if (is_held_up)
-    return look_at_nccl(circuit, status.nccl_call, Clock::now() - seen.nccl_entered_at);
+  const Clock::duration waited = Clock::now() - seen.nccl_entered_at;
+  if (is_held_up) return look_at_nccl(circuit, status.nccl_call, waited);
   // In a graph's capture the stream shows nothing.
   if (!circuit.engine()->nccl().is_overdue()) return;
   fail_unless_told_more(concat("NCCL on rank ", switchboard_.rank(),
@@ -83,8 +83,9 @@ void GpuWatch::look_at_nccl(GpuCircuit& circuit, const device::NcclCall& call,
   const cuda::Members& members = circuit.members();
   const int peer =
       circuit.is_transfer() ? members.rank_in_group(1 - members.rank()) : audit_.neighbour();
-  if (circuit.is_transfer() || !audit_.may_have_finished(call.ends_together != 0))
+  if (circuit.is_transfer() || !audit_.may_have_finished(call.ends_together != 0)) {
     awaited_.insert(peer);
+  }
 
   const std::string subject = concat("NCCL on rank ", switchboard_.rank());
   if (const auto error = circuit.engine()->nccl().error()) {
@@ -148,8 +149,8 @@ void GpuWatch::clean_up() {
     for (GpuCircuit* circuit : circuits_()) circuit->engine()->nccl().abort();
   }
   if (!spoilt_at_ && has_spoilt_output()) spoilt_at_ = now;
-  if (!ends_process_ || is_reported_ || !spoilt_at_ || now < *spoilt_at_ + kWatchdogPatience)
-    return;
+  const bool is_due = spoilt_at_ && now > *spoilt_at_ + kWatchdogPatience;
+  if (!ends_process_ || is_reported_ || !is_due) return;
   log(LogLevel::warn,
       "ending the process, because a CUDA call's output is wrong and no call has come in ",
       kWatchdogPatience.count(),

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
@@ -146,15 +147,22 @@ def prebuild(torch: Torch, folder: Path, work: Path) -> None:
     binding, kernels = folder / binding_name(torch), folder / kernels_name()
     for stale in set(folder.iterdir()) - {binding, kernels}:
         stale.unlink()
-    if not binding.exists():
-        print(f"meshccl: building the binding for torch {torch.version}", flush=True)
-        publish(build_binding(torch, work), binding)
-    if not kernels.exists() and (nvcc := find_nvcc()):
-        print("meshccl: building the CUDA kernels", flush=True)
-        try:
-            publish(build_kernels(nvcc, work), kernels)
-        except BuildError as error:  # CPU tensors need no kernels
-            print(error, file=sys.stderr)
+    with ThreadPoolExecutor(1) as pool:  # each build has stretches that use one core
+        building_kernels = pool.submit(_prebuild_kernels, kernels, work)
+        if not binding.exists():
+            print(f"meshccl: building the binding for torch {torch.version}", flush=True)
+            publish(build_binding(torch, work), binding)
+        building_kernels.result()
+
+
+def _prebuild_kernels(target: Path, work: Path) -> None:
+    if target.exists() or not (nvcc := find_nvcc()):
+        return
+    print("meshccl: building the CUDA kernels", flush=True)
+    try:
+        publish(build_kernels(nvcc, work), target)
+    except BuildError as error:  # CPU tensors need no kernels, and NVRTC can build them later
+        print(error, file=sys.stderr)
 
 
 def main() -> None:

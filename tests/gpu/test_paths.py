@@ -10,6 +10,7 @@ import meshccl
 from meshccl._calls import _backend_of
 from support.ranks import run_ranks
 from support.reference import assert_same, check_collective, reduced, values_of
+from support.routes import PATHS, gpu_routes
 from support.stream_ranks import StreamRanks
 from support.training import check_training
 
@@ -22,6 +23,7 @@ def path_taken(me):
     return _backend_of(None).cuda_path()
 
 
+@pytest.mark.parametrize("gpu_route", gpu_routes(*PATHS))
 def test_each_route_takes_the_path_that_it_is_named_for(gpu_route):
     assert run_ranks(path_taken, 2, route=gpu_route) == [gpu_route.partition("-")[2]] * 2
 

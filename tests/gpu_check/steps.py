@@ -1,6 +1,5 @@
 """The check's steps, from the simplest to the hardest."""
 
-import functools
 import subprocess
 import sys
 import tempfile
@@ -30,8 +29,9 @@ class Steps:
 
     def run(self):
         routes.forget_users_settings()
-        machine = functools.partial(self._run_job, jobs.describe_machine, 1, "peer", joins=False)
-        if not self._report.run("Machine", 300 if self._is_rehearsal else STEP_SECONDS, machine):
+        if not self._report.run(
+            "Machine", 300 if self._is_rehearsal else STEP_SECONDS, self._describe
+        ):
             return
         self._check_values()
         self._time_one_gpu()
@@ -41,6 +41,14 @@ class Steps:
         if gpus > 1:
             self._report.extend_budget(SUITE_SECONDS + 10 * STEP_SECONDS)
             self._use_every_gpu(gpus)
+
+    def _describe(self, seconds):
+        if not self._is_rehearsal and torch.cuda.device_count() == 0:
+            raise RuntimeError(
+                f"torch {torch.__version__} finds no GPU; pass PYTHON= one with a CUDA build of "
+                "torch, or ARGS=--rehearse for the emulated GPU"
+            )
+        return self._run_job(jobs.describe_machine, 1, "peer", seconds, joins=False)
 
     def _check_values(self):
         counts = (0, 5, 20_003) if self._is_rehearsal else (0, 5, 1_000_003)
