@@ -58,6 +58,7 @@ class _Graph:
 def _device_module():
     module = types.ModuleType(NAME)
     module.is_available = module.is_initialized = lambda: True
+    module._lazy_init = lambda: None  # without it, torch 2.11 never synchronises the device
     module._is_in_bad_fork = lambda: False
     module.device_count = lambda: 1
     module.current_device = lambda: 0
