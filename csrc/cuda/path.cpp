@@ -82,7 +82,7 @@ bool Survey::shares_a_gpu() const {
   return has_repeats(cards_, [](const Card& card) { return digest_of(card.gpu.uuid); });
 }
 
-std::string_view Survey::nccl_obstacle() const {
+std::string_view Survey::find_nccl_obstacle() const {
   const auto [oldest, newest] = std::ranges::minmax(cards_, {}, &Card::nccl_version);
   if (oldest.nccl_version == 0) return "a rank has no NCCL of version 2.18 or later";
   if (oldest.nccl_version != newest.nccl_version) return "the ranks' versions of NCCL differ";

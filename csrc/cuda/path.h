@@ -41,7 +41,7 @@ class Survey {
   bool is_same_gpu(int member, int other) const;
 
   // Why the members cannot use NCCL; empty if they can.
-  std::string_view nccl_obstacle() const;
+  std::string_view nccl_obstacle() const { return nccl_obstacle_; }
 
   // The user's cap, or 0.
   int block_cap() const;
@@ -59,9 +59,11 @@ class Survey {
   };
 
   bool shares_a_gpu() const;
+  std::string_view find_nccl_obstacle() const;
 
   bool is_one_host_;
   std::vector<Card> cards_;
+  std::string_view nccl_obstacle_ = find_nccl_obstacle();  // which every call asks for
 };
 
 }  // namespace meshccl::cuda
