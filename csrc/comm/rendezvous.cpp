@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 #include "host/socket.h"
-#include "topo/machine.h"
+#include "topo/machine_id.h"
 
 namespace meshccl {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "cuda/nccl.h"
-#include "topo/machine.h"
+#include "topo/machine_id.h"
 
 namespace meshccl::cuda {
 namespace {
