@@ -44,7 +44,7 @@ file(GLOB nccl_sources CONFIGURE_DEPENDS gpu/emulator/nccl/*.cpp)
 add_double(emulated_nccl ${nccl_sources})
 target_link_libraries(emulated_nccl PRIVATE emulated_driver)
 
-add_double(emulated_nvml gpu/emulator/nvml.cpp)
+add_double(emulated_nvml gpu/emulator/boards.cpp gpu/emulator/nvml.cpp)
 target_link_libraries(emulated_nvml PRIVATE emulated_driver)
 
 add_library(sample_kernels MODULE gpu/emulator/sample_kernels.cpp)

@@ -9,8 +9,21 @@ namespace meshccl::nvml {
 
 using Device = nvmlDevice_st*;
 
-constexpr unsigned kMaxLinks = 18;
+// Each release of NVML may allow more links, and refuses the numbers that it does not.
+constexpr unsigned kMaxLinks = 128;
+constexpr unsigned kNameBytes = 96;
+constexpr int kActive = 1;
 constexpr int kSwitch = 2;  // what is at the far end of a link
+
+struct PciInfo {
+  char short_bus_id[16];
+  unsigned domain;
+  unsigned bus;
+  unsigned device;
+  unsigned product;
+  unsigned subsystem;
+  char bus_id[32];
+};
 
 struct Api {
   static constexpr const char* kName = "libnvidia-ml.so.1";
@@ -22,6 +35,15 @@ struct Api {
   Entry<> init{"nvmlInit_v2"};
   Entry<> shutdown{"nvmlShutdown"};
   Entry<const char*, Device*> device_at{"nvmlDeviceGetHandleByPciBusId_v2"};
+  Entry<unsigned*> device_count{"nvmlDeviceGetCount_v2"};
+  Entry<unsigned, Device*> device_numbered{"nvmlDeviceGetHandleByIndex_v2"};
+  Entry<Device, PciInfo*> pci_info{"nvmlDeviceGetPciInfo_v3"};
+  Entry<Device, char*, unsigned> name{"nvmlDeviceGetName"};
+  Entry<Device, int*, int*> capability{"nvmlDeviceGetCudaComputeCapability"};
+  Entry<Device, unsigned*> pcie_generation{"nvmlDeviceGetMaxPcieLinkGeneration"};
+  Entry<Device, unsigned*> pcie_lanes{"nvmlDeviceGetMaxPcieLinkWidth"};
+  Entry<Device, unsigned, int*> link_state{"nvmlDeviceGetNvLinkState"};
+  Entry<Device, unsigned, PciInfo*> remote_pci_info{"nvmlDeviceGetNvLinkRemotePciInfo_v2"};
   Entry<Device, unsigned, int*> remote_type{"nvmlDeviceGetNvLinkRemoteDeviceType"};
 };
 

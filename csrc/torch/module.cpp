@@ -8,6 +8,7 @@
 #include "schedule/messages.h"
 #include "torch/backend.h"
 #include "torch/interpreter.h"
+#include "torch/machines.h"
 
 namespace meshccl {
 namespace {
@@ -118,6 +119,7 @@ PYBIND11_MODULE(_C, module) {
   py::module_::import("torch.distributed");  // which binds the base classes
   bind_options(module);
   bind_backend(module);
+  bind_machines(module);
   module.def("close_all_groups", &Group::close_all);
 
   module.def("algorithms", algorithm_names, ReleaseGil());

@@ -30,3 +30,79 @@ def force(spec: str | None) -> str | None: ...
 def set_kernel_finder(finder: Callable[[int, int], str | None]) -> None: ...
 def substitute_library(name: str, path: str) -> None: ...
 def use_emulated_gpu() -> None: ...
+
+class PartKind:
+    host: PartKind
+    socket: PartKind
+    numa_node: PartKind
+    cache: PartKind
+    host_bridge: PartKind
+    pci_switch: PartKind
+    gpu: PartKind
+    nic: PartKind
+    pci_device: PartKind
+    nvswitch: PartKind
+    name: str
+    value: int
+
+# Reading a field that is a list makes a copy of the list.
+class Part:
+    kind: PartKind
+    parent: int
+    number: int
+    name: str
+    bus_id: str
+    cpus: list[int]
+    bytes_per_second: float
+    network_bytes_per_second: float
+    def __init__(
+        self,
+        kind: PartKind,
+        parent: int = -1,
+        number: int = -1,
+        name: str = "",
+        bus_id: str = "",
+        cpus: list[int] = ...,
+        bytes_per_second: float = 0,
+        network_bytes_per_second: float = 0,
+    ) -> None: ...
+
+class NvLink:
+    gpu: int
+    peer: int
+    count: int
+    bytes_per_second: float
+    def __init__(self, gpu: int, peer: int, count: int, bytes_per_second: float, /) -> None: ...
+
+class Machine:
+    parts: list[Part]
+    nvlinks: list[NvLink]
+    def __init__(self, parts: list[Part] = ..., nvlinks: list[NvLink] = ..., /) -> None: ...
+
+class Network:
+    parent_of_switch: list[int]
+    switch_of_host: list[int]
+    mesh_sides: list[int]
+    link_bytes_per_second: float
+    trunk_bytes_per_second: float
+    hop_seconds: float
+
+class Cluster:
+    machine: Machine
+    hosts: int
+    ranks_per_host: int
+    host_names: list[str]
+    network: Network
+    def __init__(self, machine: Machine, /) -> None: ...
+
+class Cores:
+    allowed: list[int]
+    quota: float
+
+def detect_cpus(root: str = "/") -> Machine: ...
+def detect_machine(root: str = "/") -> Machine: ...
+def usable_cores(root: str = "/") -> Cores: ...
+def normal_bus_id(text: str) -> str: ...
+def pcie_bytes_per_second(gigatransfers: float, lanes: int) -> float: ...
+def nvlink_bytes_per_second(sm: int) -> float: ...
+def forget_nominal_speeds(machine: Machine) -> None: ...

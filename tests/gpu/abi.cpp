@@ -35,8 +35,8 @@ constexpr bool equal(long long ours, long long theirs) {
   return ours == theirs;
 }
 
-constexpr bool at_most(long long ours, long long theirs) {
-  return ours <= theirs;
+constexpr bool at_least(long long ours, long long theirs) {
+  return ours >= theirs;
 }
 
 #if defined(CHECK_DRIVER)
@@ -132,8 +132,15 @@ static_assert(std::is_same_v<decltype(ncclGetLastError), const char*(Comm)>);
 using namespace meshccl::nvml;
 using Table = Api;
 
-// Later releases allow more links, and one to a switch among the first is enough.
-static_assert(at_most(kMaxLinks, NVML_NVLINK_MAX_LINKS));
+template <>
+constexpr bool kStandsFor<PciInfo, nvmlPciInfo_t> = sizeof(PciInfo) == sizeof(nvmlPciInfo_t);
+
+static_assert(offsetof(PciInfo, device) == offsetof(nvmlPciInfo_t, device));
+static_assert(offsetof(PciInfo, bus_id) == offsetof(nvmlPciInfo_t, busId));
+
+static_assert(at_least(kMaxLinks, NVML_NVLINK_MAX_LINKS));
+static_assert(at_least(kNameBytes, NVML_DEVICE_NAME_V2_BUFFER_SIZE));
+static_assert(equal(kActive, NVML_FEATURE_ENABLED));
 static_assert(equal(kSwitch, NVML_NVLINK_DEVICE_TYPE_SWITCH));
 
 #endif

@@ -40,6 +40,10 @@ bool is_full_size() {
   return !variable("EMULATED_GPU_FULL_SIZE").empty();
 }
 
+std::string machine_name() {
+  return variable("EMULATED_GPU_MACHINE");
+}
+
 bool shows_nvswitch_by(std::string_view way) {
   return variable("EMULATED_GPU_NVSWITCH") == way;
 }

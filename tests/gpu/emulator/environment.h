@@ -18,6 +18,9 @@ extern "C" void emulator_set_gpu_of_thread(uint32_t id);
 // The GPU is small, for speed, unless EMULATED_GPU_FULL_SIZE is set.
 bool is_full_size();
 
+// EMULATED_GPU_MACHINE: the machine of boards.cpp that NVML describes. Its GPU i has the id i.
+std::string machine_name();
+
 // Whether EMULATED_GPU_NVSWITCH is `way`: nvml or multicast.
 bool shows_nvswitch_by(std::string_view way);
 

@@ -1,15 +1,19 @@
-// NVML, for a machine that has every emulated GPU. As in a virtual machine, it knows nothing of
-// their links, unless EMULATED_GPU_NVSWITCH=nvml.
+// NVML, for a machine of boards.cpp. If none is asked for, it lists no GPU but finds any emulated
+// one by its address, and as in a virtual machine knows nothing of their links, unless
+// EMULATED_GPU_NVSWITCH=nvml.
 #include "topo/nvml.h"
 
+#include <array>
 #include <atomic>
 #include <cstdio>
 
+#include "boards.h"
 #include "environment.h"
 
+using namespace emulator;
 using namespace meshccl::nvml;
 
-// The GPUs are all alike.
+// A GPU's number is its handle's place in `handles`.
 struct nvmlDevice_st {};
 
 namespace {
@@ -20,29 +24,45 @@ constexpr int kInvalidArgument = 2;
 constexpr int kNotSupported = 3;
 constexpr int kNotFound = 6;
 
-struct PciInfo {
-  char short_bus_id[16];
-  unsigned domain;
-  unsigned bus;
-  unsigned device;
-  unsigned product;
-  unsigned subsystem;
-  char bus_id[32];
-};
+constexpr int kGpu = 0;
+constexpr unsigned kFirstSwitchBus = 0xc4;
+constexpr PciInfo kHiddenInfo{"FFFF:FF:FF.0", 0xffff, 0xff, 0xff, 0, 0, "0000FFFF:FF:FF.0"};
 
-// A switch is not on the GPU's PCI bus.
-constexpr PciInfo kSwitchInfo{"FFFF:FF:FF.0", 0xffff, 0xff, 0xff, 0, 0, "0000FFFF:FF:FF.0"};
-
-nvmlDevice_st any_gpu;
+std::array<nvmlDevice_st, 16> handles;
 std::atomic<int> users = 0;
 
-template <class Value>
-int answer_for_link(Device device, unsigned link, Value* answer, const Value& value) {
+unsigned number_of(Device device) {
+  return device - handles.data();
+}
+
+PciInfo info_of_bus(unsigned bus) {
+  PciInfo info{};
+  info.bus = bus;
+  std::snprintf(info.short_bus_id, sizeof info.short_bus_id, "0000:%02X:00.0", bus & 0xff);
+  std::snprintf(info.bus_id, sizeof info.bus_id, "00000000:%02X:00.0", bus);
+  return info;
+}
+
+int check(Device device, const void* answer) {
   if (users == 0) return kUninitialized;
-  if (device != &any_gpu || link >= kMaxLinks || answer == nullptr) return kInvalidArgument;
-  if (!emulator::shows_nvswitch_by("nvml")) return kNotSupported;
-  *answer = value;
-  return kSuccess;
+  const bool is_handle = device >= handles.data() && device < handles.data() + handles.size();
+  return is_handle && answer != nullptr ? kSuccess : kInvalidArgument;
+}
+
+template <class Value>
+int answer_for_gpu(Device device, Value* answer, const Value& value) {
+  const int result = check(device, answer);
+  if (result == kSuccess) *answer = value;
+  return result;
+}
+
+// `fill` is given the link's far end, and returns the result.
+template <class Fill>
+int answer_for_link(Device device, unsigned link, const void* answer, Fill fill) {
+  if (const int result = check(device, answer); result != kSuccess) return result;
+  if (gpu_board().links_of == nullptr) return kNotSupported;
+  const std::vector<FarEnd> ends = gpu_board().links_of(number_of(device));
+  return link < ends.size() ? fill(ends[link]) : kInvalidArgument;
 }
 
 }  // namespace
@@ -61,31 +81,77 @@ int nvmlShutdown() {
   return before > 0 ? kSuccess : kUninitialized;
 }
 
+int nvmlDeviceGetCount_v2(unsigned* count) {
+  return answer_for_gpu(handles.data(), count, gpu_board().gpus);
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned number, Device* device) {
+  if (users > 0 && number >= gpu_board().gpus) return kInvalidArgument;
+  return answer_for_gpu(handles.data(), device, handles.data() + number);
+}
+
 int nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, Device* device) {
   if (users == 0) return kUninitialized;
   if (bus_id == nullptr || device == nullptr) return kInvalidArgument;
+  unsigned bus = 0;
   unsigned slot = 0;
   unsigned function = 0;
   // NOLINTBEGIN(bugprone-unchecked-string-to-number-conversion): NVML documents these formats
-  const bool is_well_formed = std::sscanf(bus_id, "%*x:%*x:%x.%x", &slot, &function) >= 1 ||
-                              std::sscanf(bus_id, "%*x:%x.%x", &slot, &function) == 2;
+  const bool is_well_formed = std::sscanf(bus_id, "%*x:%x:%x.%x", &bus, &slot, &function) >= 2 ||
+                              std::sscanf(bus_id, "%x:%x.%x", &bus, &slot, &function) == 3;
   // NOLINTEND(bugprone-unchecked-string-to-number-conversion)
   if (!is_well_formed) return kInvalidArgument;
   if (slot != 0 || function != 0) return kNotFound;  // each GPU is alone on its bus
-  *device = &any_gpu;
-  return kSuccess;
+  if (machine_name().empty()) return answer_for_gpu(handles.data(), device, handles.data());
+  return bus < gpu_board().gpus ? nvmlDeviceGetHandleByIndex_v2(bus, device) : kNotFound;
+}
+
+// As in the driver's double, GPU i is on bus i.
+int nvmlDeviceGetPciInfo_v3(Device device, PciInfo* info) {
+  return answer_for_gpu(device, info, info_of_bus(number_of(device)));
+}
+
+int nvmlDeviceGetName(Device device, char* name, unsigned length) {
+  const int result = check(device, name);
+  if (result == kSuccess) std::snprintf(name, length, "%s", gpu_board().product);
+  return result;
+}
+
+int nvmlDeviceGetCudaComputeCapability(Device device, int* major, int* minor) {
+  const int result = answer_for_gpu(device, major, gpu_board().sm / 10);
+  return result != kSuccess ? result : answer_for_gpu(device, minor, gpu_board().sm % 10);
+}
+
+int nvmlDeviceGetMaxPcieLinkGeneration(Device device, unsigned* generation) {
+  return answer_for_gpu(device, generation, gpu_board().pcie_generation);
+}
+
+int nvmlDeviceGetMaxPcieLinkWidth(Device device, unsigned* lanes) {
+  return answer_for_gpu(device, lanes, 16U);
 }
 
 int nvmlDeviceGetNvLinkState(Device device, unsigned link, int* is_active) {
-  return answer_for_link(device, link, is_active, 1);
+  return answer_for_link(device, link, is_active, [&](FarEnd end) {
+    *is_active = end.kind == FarEnd::Kind::nothing ? 0 : kActive;
+    return kSuccess;
+  });
 }
 
 int nvmlDeviceGetNvLinkRemoteDeviceType(Device device, unsigned link, int* type) {
-  return answer_for_link(device, link, type, kSwitch);
+  return answer_for_link(device, link, type, [&](FarEnd end) {
+    if (end.kind == FarEnd::Kind::nothing) return kNotSupported;
+    *type = end.kind == FarEnd::Kind::gpu ? kGpu : kSwitch;
+    return kSuccess;
+  });
 }
 
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, unsigned link, PciInfo* info) {
-  return answer_for_link(device, link, info, kSwitchInfo);
+  return answer_for_link(device, link, info, [&](FarEnd end) {
+    if (end.kind == FarEnd::Kind::nothing) return kNotSupported;
+    const unsigned bus = end.kind == FarEnd::Kind::gpu ? end.number : kFirstSwitchBus + end.number;
+    *info = end.kind == FarEnd::Kind::hidden_nvswitch ? kHiddenInfo : info_of_bus(bus);
+    return kSuccess;
+  });
 }
 
 }  // extern "C"

@@ -1,0 +1,85 @@
+#include "topo/nvml_gpus.h"
+
+#include <array>
+#include <cstring>
+
+#include "base/error.h"
+#include "topo/detect.h"
+#include "topo/link_speeds.h"
+#include "topo/nvml.h"
+
+namespace meshccl::nvml {
+namespace {
+
+std::string bus_id_in(const PciInfo& info) {
+  constexpr unsigned kHidden = 0xff;  // a bus has only 32 devices
+  if (info.device == kHidden) return {};
+  return normal_bus_id({info.bus_id, strnlen(info.bus_id, sizeof info.bus_id)});
+}
+
+double pcie_speed_of(const Api& api, Device device) {
+  constexpr std::array kGigatransfers{0.0, 2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0};
+  unsigned generation = 0;
+  unsigned lanes = 0;
+  const bool is_known = api.pcie_generation.attempt(device, &generation) == 0 &&
+                        api.pcie_lanes.attempt(device, &lanes) == 0 &&
+                        generation < kGigatransfers.size();
+  return is_known ? pcie_bytes_per_second(kGigatransfers[generation], static_cast<int>(lanes)) : 0;
+}
+
+std::vector<LinkEnd> active_links_of(const Api& api, Device device) {
+  std::vector<LinkEnd> ends;
+  for (unsigned link = 0; link < kMaxLinks; ++link) {
+    int state = 0;
+    if (api.link_state.attempt(device, link, &state) != 0 || state != kActive) continue;
+    LinkEnd& end = ends.emplace_back();
+    PciInfo info{};
+    if (api.remote_pci_info.attempt(device, link, &info) == 0) end.bus_id = bus_id_in(info);
+    int type = 0;
+    end.is_switch = api.remote_type.attempt(device, link, &type) == 0 && type == kSwitch;
+  }
+  return ends;
+}
+
+GpuReport report_of(const Api& api, Device device, int number) {
+  GpuReport gpu{.part = {.kind = PartKind::gpu, .number = number}};
+  PciInfo info{};
+  if (api.pci_info.attempt(device, &info) == 0) gpu.part.bus_id = bus_id_in(info);
+  std::array<char, kNameBytes + 1> name{};
+  if (api.name.attempt(device, name.data(), kNameBytes) == 0) gpu.part.name = name.data();
+  int major = 0;
+  int minor = 0;
+  if (api.capability.attempt(device, &major, &minor) == 0) gpu.sm = 10 * major + minor;
+  gpu.part.bytes_per_second = pcie_speed_of(api, device);
+  gpu.links = active_links_of(api, device);
+  return gpu;
+}
+
+std::vector<GpuReport> reports_of_all(const Api& api) {
+  std::vector<GpuReport> gpus;
+  unsigned count = 0;
+  if (api.device_count.attempt(&count) != 0) return gpus;
+  for (unsigned number = 0; number < count; ++number) {
+    Device device = nullptr;
+    // It fails for a GPU that has fallen off the bus, or that this process may not open.
+    if (api.device_numbered.attempt(number, &device) != 0) continue;
+    gpus.push_back(report_of(api, device, static_cast<int>(number)));
+  }
+  return gpus;
+}
+
+}  // namespace
+
+std::vector<GpuReport> report_gpus() {
+  try {
+    const Api api;
+    api.init();
+    std::vector<GpuReport> gpus = reports_of_all(api);
+    api.shutdown.attempt();
+    return gpus;
+  } catch (const GroupError&) {
+    return {};
+  }
+}
+
+}  // namespace meshccl::nvml

@@ -1,0 +1,29 @@
+// Real machines' GPUs and NVLinks, for the double of NVML.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace emulator {
+
+struct FarEnd {
+  enum class Kind : uint8_t { nothing, gpu, nvswitch, hidden_nvswitch };
+
+  Kind kind = Kind::nothing;
+  unsigned number = 0;
+};
+
+struct GpuBoard {
+  std::string_view name;
+  const char* product;
+  unsigned gpus;
+  int sm;
+  unsigned pcie_generation;
+  std::vector<FarEnd> (*links_of)(unsigned gpu);  // null if NVML says nothing of links
+};
+
+// The one that the environment asks for.
+const GpuBoard& gpu_board();
+
+}  // namespace emulator
