@@ -1,0 +1,28 @@
+"""Collects a machine's parts and links as a reader finds them."""
+
+from meshccl._loader import native
+
+Kind = native.PartKind
+HOST = 0
+
+
+class MachineBuilder:
+    def __init__(self) -> None:
+        self.parts = [native.Part(Kind.host)]
+        self._nvlinks: dict[tuple[int, int], native.NvLink] = {}
+
+    def add(self, part: native.Part) -> int:
+        self.parts.append(part)
+        return len(self.parts) - 1
+
+    def link(self, gpu: int, peer: int, count: int, sm: int = 0) -> None:
+        """Both ends may tell of a link, and the first is believed."""
+        speed = count * native.nvlink_bytes_per_second(sm)
+        pair = min(gpu, peer), max(gpu, peer)
+        self._nvlinks.setdefault(pair, native.NvLink(gpu, peer, count, speed))
+
+    def finish(self) -> native.Machine:
+        self.parts[HOST].cpus = sorted({cpu for part in self.parts for cpu in part.cpus})
+        machine = native.Machine(self.parts, list(self._nvlinks.values()))
+        native.forget_nominal_speeds(machine)
+        return machine

@@ -1,0 +1,61 @@
+"""Tells the three formats apart by their content, and names the file in each error."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from meshccl._loader import native
+from meshccl._topology import (
+    description,
+    json_fields,
+    nccl_xml,
+    smi_machine,
+    smi_matrix,
+    xml_elements,
+)
+from meshccl._topology.text import FileError, read_text
+
+_MACHINE_FORMATS = "NCCL's topology XML or the output of `nvidia-smi topo -m`"
+
+
+def read_cluster(path: str | os.PathLike[str]) -> native.Cluster:
+    """A machine file gives a cluster of one host. Raises ValueError for a bad or missing file."""
+    file = Path(path)
+    with _naming(file):
+        text = read_text(file)
+        if (machine := _machine_in(text)) is not None:
+            return native.Cluster(machine)
+        if not json_fields.is_in(text):
+            raise _no_topology(text, f"{_MACHINE_FORMATS}, or a cluster's description in JSON")
+        return description.read(text, lambda name: _read_host(file.parent / name))
+
+
+def _read_host(file: Path) -> native.Machine:
+    with _naming(file):
+        text = read_text(file)
+        if (machine := _machine_in(text)) is None:
+            raise _no_topology(text, _MACHINE_FORMATS)
+        return machine
+
+
+def _machine_in(text: str) -> native.Machine | None:
+    if xml_elements.is_in(text):
+        return nccl_xml.machine_of(xml_elements.parse(text))
+    if smi_matrix.is_in(text):
+        return smi_machine.machine_of(smi_matrix.parse(text))
+    return None
+
+
+def _no_topology(text: str, formats: str) -> FileError:
+    cause = "no topology starts here or further down" if text.strip() else "the file is empty"
+    return FileError(f"{cause}; pass {formats}", line=1)
+
+
+@contextlib.contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileError as fault:
+        place = file if fault.line is None else f"{file}, line {fault.line}"
+        raise ValueError(f"{place}: {fault}") from None
