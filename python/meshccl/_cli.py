@@ -3,13 +3,14 @@
 import argparse
 import sys
 
-from meshccl import _bench
+from meshccl import _bench, _topology
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="meshccl", description="Tools for meshccl.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _bench.add_command(commands.add_parser("bench", help="time a collective and check its results"))
+    _topology.add_command(commands.add_parser("topo", help="show a machine or a cluster"))
     arguments = parser.parse_args()
     try:
         arguments.run(arguments)

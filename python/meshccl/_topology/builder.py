@@ -4,6 +4,7 @@ from meshccl._loader import native
 
 Kind = native.PartKind
 HOST = 0
+MOST_DEVICES = 256  # GPUs, NICs and NVSwitches: a matrix has a cell for each pair
 
 
 class MachineBuilder:

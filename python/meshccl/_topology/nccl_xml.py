@@ -6,7 +6,7 @@ import re
 
 from meshccl._loader import native
 from meshccl._topology import cpus
-from meshccl._topology.builder import HOST, Kind, MachineBuilder
+from meshccl._topology.builder import HOST, MOST_DEVICES, Kind, MachineBuilder
 from meshccl._topology.text import FileError
 from meshccl._topology.xml_elements import Element
 
@@ -38,7 +38,14 @@ def machine_of(system: Element) -> native.Machine:
     reader = _Reader()
     for node in nodes:
         reader.add_numa_node(node)
-    return reader.finish()
+    machine = reader.finish()
+    if (
+        sum(part.kind in (Kind.gpu, Kind.nic, Kind.nvswitch) for part in machine.parts)
+        > MOST_DEVICES
+    ):
+        message = f"there are more devices than the limit of {MOST_DEVICES}; keep one host's"
+        raise FileError(message, system.line)
+    return machine
 
 
 def _check_places(parent: Element) -> None:

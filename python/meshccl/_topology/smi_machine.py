@@ -106,7 +106,8 @@ class _Rebuilder:
     def _add_device(self, row: int, parent: int) -> None:
         device = self._devices[row]
         if device.gpu is None:
-            part = native.Part(Kind.nic, parent, name=device.name)
+            number = sum(earlier.gpu is None for earlier in self._devices[:row])
+            part = native.Part(Kind.nic, parent, number, device.name)
         else:
             part = native.Part(Kind.gpu, parent, device.gpu)
         self._part_of_row[row] = self._machine.add(part)

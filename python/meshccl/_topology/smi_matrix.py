@@ -4,9 +4,9 @@ import dataclasses
 import re
 
 from meshccl._topology import cpus
+from meshccl._topology.builder import MOST_DEVICES
 from meshccl._topology.text import FileError, shortened
 
-MOST_DEVICES = 256
 PCIE_PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS")  # from near to far
 
 _FIRST_ROW = re.compile(r"\b(GPU[0-9]+)[ \t|]+X(?:[ \t|]+(?:NV|P|NODE|S|N/A|[0-9])|[ \t|]*$)", re.M)
@@ -76,8 +76,8 @@ def _find_header(lines: list[_Line]) -> tuple[int, str]:
 def _read_matrix(lines: list[_Line], first_label: str) -> list[Device]:
     header, rows = lines[0], lines[1:]
     labels, titles = _columns_of(header, first_label)
-    devices = []
-    gpu_value_counts = []
+    devices: list[Device] = []
+    gpu_value_counts: list[int] = []
     for index, label in enumerate(labels):
         if index == len(rows):
             message = f"the matrix ends before the row of {shortened(label)}; {_ADVICE}"
