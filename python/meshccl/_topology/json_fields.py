@@ -16,6 +16,12 @@ def is_in(text: str) -> bool:
     return _START.search(text) is not None
 
 
+def _number(text: str) -> int | float:
+    """8.0 is as whole as 8. Going by float also takes any number of digits, which int refuses."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
 class Fields:
     def __init__(self, text: str) -> None:
         opening = _START.search(text)
@@ -51,10 +57,7 @@ class Fields:
         return offsets
 
     def _decode(self) -> Any:
-        # Python refuses to convert very long integers.
-        decoder = json.JSONDecoder(
-            parse_int=lambda text: int(text) if len(text) < 20 else float(text)
-        )
+        decoder = json.JSONDecoder(parse_int=_number, parse_float=_number)
         try:
             values, end = decoder.raw_decode(self._text, self._start)
         except json.JSONDecodeError as error:

@@ -155,7 +155,9 @@ class _Reader:
             bytes_per_second=speed,
             network_bytes_per_second=megabits * 1e6 / 8,
         )
-        self._machine.add(part)
+        index = self._machine.add(part)
+        if bus_id:
+            self._part_at[bus_id] = index
 
     def _number_other_gpus(self) -> None:
         gpus = [part for part in self._machine.parts if part.kind == Kind.gpu]

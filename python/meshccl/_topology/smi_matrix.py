@@ -10,7 +10,7 @@ from meshccl._topology.text import FileError, shortened
 PCIE_PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS")  # from near to far
 
 _FIRST_ROW = re.compile(r"\b(GPU[0-9]+)[ \t|]+X(?:[ \t|]+(?:NV|P|NODE|S|N/A|[0-9])|[ \t|]*$)", re.M)
-_HEADER = re.compile(r"\bGPU[0-9]+[ \t|]+(?:GPU[0-9]|NIC[0-9]|mlx|CPU Affinity)")
+_HEADER = re.compile("CPU Affinity")
 _GPU = re.compile(r"GPU([0-9]{1,4})")
 _CELL = re.compile("|".join(["X", "NV[1-9][0-9]?", *PCIE_PATHS]))
 _NIC_IN_LEGEND = re.compile(r"\b(NIC[0-9]+): +(\S+)")
@@ -35,7 +35,7 @@ class _Line:
 
     def words_from(self, label: str) -> list[str]:
         """Without what comes before, such as a log's prefix. Empty if the label is not there."""
-        words = self.text.replace("|", " ").split()
+        words = re.sub(r"(?<=[0-9]) *, *(?=[0-9])", ",", self.text).replace("|", " ").split()
         return words[words.index(label) :] if label in words else []
 
 
