@@ -68,7 +68,9 @@ def _nvlink(paths: Paths, link: native.NvLink) -> Json:
 
 
 def _tree(paths: Paths) -> Json:
-    entries = [_part(paths, index) | {"children": []} for index in range(len(paths.parts))]
+    entries: list[Json] = [
+        _part(paths, index) | {"children": []} for index in range(len(paths.parts))
+    ]
     for part, entry in zip(paths.parts[1:], entries[1:], strict=True):
         entries[part.parent]["children"].append(entry)
     return entries[HOST]

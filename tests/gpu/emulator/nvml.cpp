@@ -51,7 +51,7 @@ int check(Device device, const void* answer) {
 
 template <class Value>
 int answer_for_gpu(Device device, Value* answer, const Value& value) {
-  const int result = check(device, answer);
+  const int result = check(device, static_cast<const void*>(answer));
   if (result == kSuccess) *answer = value;
   return result;
 }
