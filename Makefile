@@ -6,10 +6,11 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 CXX_FILES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo test gpu-check lint format bench check-install clean
+.PHONY: build demo test gpu-check lint format bench bench-placement check-install clean
 
+# Within the tests' project, so that they need not compile the core again.
 build: $(VENV)/.has-meshccl
-	@$(BIN)/python python/meshccl/_build.py --work build/binding
+	@$(BIN)/python python/meshccl/_build.py --work build --project tests
 
 demo: build
 	$(BIN)/python examples/train.py $(ARGS)
@@ -23,6 +24,9 @@ gpu-check:
 
 bench: build $(VENV)/.has-bench build/mpi/openmpi build/mpi/mpich
 	$(BIN)/python benchmarks/all_reduce.py --mpi-folder build/mpi $(ARGS)
+
+bench-placement: build
+	$(BIN)/python benchmarks/placement.py $(ARGS)
 
 lint: build $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check

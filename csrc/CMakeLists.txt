@@ -25,9 +25,15 @@ foreach(folder base topo schedule call cuda host comm)
   target_sources(meshccl_core PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
+
 # These are compiled apart, as each has a `build` of its own.
 file(GLOB algorithms CONFIGURE_DEPENDS schedule/algorithms/*.cpp)
-target_sources(meshccl_core PRIVATE ${algorithms})
+add_library(meshccl_algorithms OBJECT ${algorithms})
+target_link_libraries(meshccl_algorithms PRIVATE meshccl_flags)
+if(MESHCCL_UNITY)
+  target_precompile_headers(meshccl_algorithms PRIVATE schedule/algorithms/algorithms.h)
+endif()
+target_sources(meshccl_core PRIVATE $<TARGET_OBJECTS:meshccl_algorithms>)
 target_link_libraries(meshccl_core PUBLIC meshccl_kernels Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(meshccl_kernels STATIC kernels/fold.cpp)
@@ -62,5 +68,7 @@ if(TORCH_DIR)
   add_library(_C MODULE ${binding_sources})
   target_link_libraries(_C PRIVATE meshccl_core meshccl_torch)
   set_target_properties(_C PROPERTIES
-    PREFIX "" SKIP_BUILD_RPATH ON UNITY_BUILD ${MESHCCL_UNITY} UNITY_BUILD_BATCH_SIZE 7)
+    PREFIX "" SKIP_BUILD_RPATH ON LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}
+    UNITY_BUILD ${MESHCCL_UNITY} UNITY_BUILD_BATCH_SIZE 7)
 endif()
+

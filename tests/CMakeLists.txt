@@ -50,11 +50,6 @@ target_link_libraries(emulated_nvml PRIVATE emulated_driver)
 add_library(sample_kernels MODULE gpu/emulator/sample_kernels.cpp)
 target_link_libraries(sample_kernels PRIVATE emulated_kernel_flags emulated_driver)
 
-add_executable(lanes_tool core/lanes_tool.cpp)
-target_link_libraries(lanes_tool PRIVATE meshccl_core emulated_driver)
-
-add_dependencies(lanes_tool emulated_nccl emulated_nvml)
-
 # Only the kernels are instrumented, and not optimised, since building takes longer than running.
 add_library(threads_tool OBJECT gpu/threads_tool.cpp)
 target_link_libraries(threads_tool PUBLIC meshccl_core emulated_driver)

@@ -1,4 +1,4 @@
-"""`meshccl bench` and the training example, run as users run them."""
+"""`meshccl bench` and the examples, run as users run them."""
 
 import json
 import re
@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from meshccl._workloads import COLLECTIVES, DTYPES, OPS, Case, Workload
 from support.build import ROOT
+from support.commands import meshccl_command
 from support.ranks import run_ranks
 
 TRAIN = ROOT / "examples" / "train.py"
@@ -55,9 +56,7 @@ def test_bench_prints_a_table_under_torchrun():
     ],
 )
 def test_bench_refuses_bad_flags_without_a_traceback(flags, message):
-    error = python("-m", "meshccl", "bench", "all_reduce", *flags, status=2)
-    assert message in error
-    assert "Traceback" not in error
+    assert message in meshccl_command("bench", "all_reduce", *flags, status=2)
 
 
 def count_wrong_results(me):
@@ -92,3 +91,11 @@ def test_the_example_learns_as_the_stock_backend_does(launch):
 
 def test_the_example_explains_a_missing_file(tmp_path):
     assert "No such file" in python(TRAIN, "--data", tmp_path / "none.txt", status=2)
+
+
+def test_the_matrix_vector_example_is_right_with_uneven_pieces():
+    example = ROOT / "examples" / "matrix_vector.py"
+    output = python(example, "--ranks=8", "--size=101", "--algorithm=hamiltonian")
+    assert "on a grid of 2 x 4 ranks" in output
+    assert output.count(" hamiltonian\n") == 2
+    assert float(output.split()[-1]) < 1e-12

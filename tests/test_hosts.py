@@ -1,71 +1,50 @@
-"""torchrun on two hosts, which are network namespaces that the test makes."""
+"""Groups on two hosts, which are network namespaces that the test makes."""
 
+import contextlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import namespaces
 import pytest
+import torch
+import torch.distributed as dist
 
-from support import build
+import meshccl
+from meshccl._calls import _backend_of
+from support.ranks import run_ranks
+from support.reference import assert_same, check_collective, values_of
+from support.training import check_training
 
 TESTS = Path(__file__).parent
 
-# From the ranges kept for documentation.
-ADDRESSES = {"ipv4": ("192.0.2.{}", 24, []), "ipv6": ("2001:db8::{}", 64, ["nodad"])}
 
-
-def ip(*arguments):
-    return subprocess.run(["ip", *arguments], capture_output=True, text=True, check=True).stdout
+@pytest.fixture
+def family():
+    return "ipv4"
 
 
 @pytest.fixture
-def hosts():
-    names = [f"meshccl-{os.getpid()}-{index}" for index in range(2)]
-    if shutil.which("ip") is None:
-        pytest.skip("needs iproute2")
-    made = []
+def hosts(family):
     try:
-        for name in names:
-            try:
-                ip("netns", "add", name)
-            except subprocess.CalledProcessError:
-                pytest.skip("needs the right to make network namespaces")
-            made.append(name)
-        peer = ["peer", "name", "wire", "netns", names[1]]
-        ip("-n", names[0], "link", "add", "wire", "type", "veth", *peer)
-        for name in names:
-            for interface in ("lo", "wire"):
-                ip("-n", name, "link", "set", interface, "up")
-        yield names
-    finally:
-        for name in made:
-            ip("netns", "delete", name)
+        with namespaces.two_hosts(family) as names:
+            yield names
+    except namespaces.UnavailableError as error:
+        pytest.skip(str(error))
 
 
-def torchrun(hosts, family, ranks_per_host, folder, **variables):
+def torchrun(hosts, master, ranks_per_host, folder):
     """Returns each host's exit status and output."""
-    pattern, prefix, flags = ADDRESSES[family]
-    environment = {**os.environ, "PYTHONPATH": str(TESTS), **variables}
+    environment = {**os.environ, "PYTHONPATH": str(TESTS)}
     del environment["GLOO_SOCKET_IFNAME"]
     launchers = []
     for index, host in enumerate(hosts):
-        address = f"{pattern.format(index + 1)}/{prefix}"
-        ip("-n", host, "address", "add", address, "dev", "wire", *flags)
-    for index, host in enumerate(hosts):
         command = ["ip", "netns", "exec", host, sys.executable, "-m", "torch.distributed.run"]
-        command += [
-            "--nnodes=2",
-            f"--node-rank={index}",
-            f"--nproc-per-node={ranks_per_host[index]}",
-        ]
-        command += [
-            f"--master-addr={pattern.format(1)}",
-            TESTS / "jobs" / "across_hosts.py",
-            folder,
-        ]
+        command += ["--nnodes=2", f"--node-rank={index}", f"--master-addr={master}"]
+        command += [f"--nproc-per-node={ranks_per_host[index]}"]
+        command += [TESTS / "jobs" / "across_hosts.py", folder]
         with (folder / f"{host}.log").open("w") as log:
             launchers.append(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
     try:
@@ -77,32 +56,101 @@ def torchrun(hosts, family, ranks_per_host, folder, **variables):
     return statuses, "".join((folder / f"{host}.log").read_text() for host in hosts)
 
 
-@pytest.mark.parametrize(
-    ("family", "ranks_per_host", "shared_memory"),
-    [("ipv4", (2, 2), [True] * 4), ("ipv6", (1, 2), [False, True, True])],
-)
-def test_one_group_mixes_shared_memory_and_tcp(
-    hosts, family, ranks_per_host, shared_memory, tmp_path
-):
-    statuses, output = torchrun(hosts, family, ranks_per_host, tmp_path)
+@pytest.mark.parametrize("family", ["ipv6"])
+def test_torchrun_starts_a_group_that_mixes_shared_memory_and_tcp(hosts, tmp_path):
+    statuses, output = torchrun(hosts, namespaces.ADDRESSES["ipv6"][0], (1, 2), tmp_path)
     assert statuses == [0, 0], output
     seen = [json.loads(file.read_text()) for file in sorted(tmp_path.glob("*.json"))]
-    assert [rank["shared_memory"] for rank in seen] == shared_memory
-    (wire,) = json.loads(ip("-n", hosts[0], "-json", "-statistics", "link", "show", "wire"))
-    assert wire["stats64"]["tx"]["bytes"] > 10 << 20
+    assert [rank["shared_memory"] for rank in seen] == [False, True, True]
+
+
+def join_on(me, host_of_rank):
+    """Through a store on the first host, by whose address each rank finds its interface."""
+    namespaces.enter(host_of_rank[me.rank])
+    del os.environ["GLOO_SOCKET_IFNAME"]
+    address = f"tcp://{namespaces.ADDRESSES['ipv4'][0]}:29500"
+    dist.init_process_group("meshccl", address, world_size=me.size, rank=me.rank)
+
+
+def run_everything(me, host_of_rank):
+    join_on(me, host_of_rank)
+    for collective in (
+        "all_reduce",
+        "all_gather",
+        "reduce_scatter",
+        "all_to_all",
+        "broadcast",
+        "gather",
+    ):
+        for count in (3, 100_001):
+            for spec in meshccl.algorithms(collective, me.size):
+                with meshccl.algorithm(spec):
+                    check_collective(me, collective, count, root=me.size - 1)
+
+    received = torch.empty(100_000, device=me.device)
+    sending = dist.isend(values_of(me.rank, 100_000).to(me.device), (me.rank + 1) % me.size)
+    dist.recv(received, (me.rank - 1) % me.size)
+    sending.wait()
+    assert_same(received, values_of((me.rank - 1) % me.size, 100_000))
+
+    for parallel in ("ddp", "fsdp2"):
+        check_training(parallel, me.rank, me.size, me.device)
+    check_collective(me, "all_reduce", 10)
+    return _backend_of(None).cuda_path(), meshccl.history()[-1].algorithm == "nccl"
+
+
+def test_every_algorithm_runs_on_uneven_hosts_with_the_ranks_dealt_in_turn(hosts):
+    run_ranks(run_everything, 5, [hosts[rank % 2] for rank in range(5)], joins=False)
 
 
 @pytest.mark.parametrize(("fault", "path"), [("", "nccl"), ("no_nccl", "staged")])
-def test_cuda_tensors_cross_hosts_by_nccl_or_else_through_the_host(hosts, fault, path, tmp_path):
-    build.built("emulated_device")
-    statuses, output = torchrun(hosts, "ipv4", (2, 1), tmp_path, EMULATED_GPU_FAULT=fault)
-    assert statuses == [0, 0], output
-    seen = [json.loads(file.read_text()) for file in tmp_path.glob("*.json")]
-    taken = [(rank["cuda_path"], rank["algorithm"] == "nccl") for rank in seen]
+def test_cuda_tensors_cross_hosts_by_nccl_or_else_through_the_host(hosts, fault, path):
+    taken = run_ranks(
+        run_everything,
+        3,
+        [hosts[0], hosts[1], hosts[0]],
+        route="emulated-peer",
+        environment={"EMULATED_GPU_FAULT": fault},
+        joins=False,
+    )
     assert taken == [(path, path == "nccl")] * 3
 
 
-def test_shared_memory_cannot_be_forced_across_hosts(hosts, tmp_path):
-    statuses, output = torchrun(hosts, "ipv4", (1, 1), tmp_path, MESHCCL_TRANSPORT="shm")
-    assert 0 not in statuses
-    assert "MESHCCL_TRANSPORT is shm, but rank 1 is on another host" in output
+def count_crossing_bytes(me, host_of_rank, specs):
+    """For each byte of a large all-reduce, both ways."""
+    join_on(me, host_of_rank)
+    count = 3 << 20
+    shares = []
+    for spec in specs:
+        dist.barrier()
+        before = namespaces.bytes_on_wire()
+        dist.barrier()
+        with meshccl.algorithm(spec) if spec else contextlib.nullcontext():
+            check_collective(me, "all_reduce", count)
+        dist.barrier()
+        shares.append((namespaces.bytes_on_wire() - before) / (4 * count))
+    return shares
+
+
+@pytest.mark.parametrize("size", [4, 5])
+def test_the_vector_crosses_between_hosts_once_each_way(hosts, size):
+    dealt = [hosts[rank % 2] for rank in range(size)]
+    specs = ["ring(order=rank)", "ring", None]
+    in_rank_order, ring, default = run_ranks(count_crossing_bytes, size, dealt, specs, joins=False)[
+        0
+    ]
+    per_edge = 2 * (size - 1) / size
+    assert in_rank_order == pytest.approx(4 * per_edge, rel=0.1)
+    assert ring == pytest.approx(2 * per_edge, rel=0.1)
+    assert default == pytest.approx(2, rel=0.1)
+    assert default <= 0.4 * in_rank_order
+
+
+def force_shared_memory(me, hosts):
+    namespaces.enter(hosts[me.rank])
+    with pytest.raises(ValueError, match="MESHCCL_TRANSPORT is shm, but rank 1 is on another host"):
+        me.join()
+
+
+def test_shared_memory_cannot_be_forced_across_hosts(hosts):
+    run_ranks(force_shared_memory, 2, hosts, environment={"MESHCCL_TRANSPORT": "shm"}, joins=False)

@@ -1,9 +1,12 @@
 // Integer helpers.
 #pragma once
 
+#include <bit>
 #include <cstdint>
+#include <functional>
 #include <iterator>
 #include <numeric>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +18,19 @@ constexpr size_t kMiB = 1024 * kKiB;
 template <class Integer>
 constexpr Integer ceil_div(Integer value, Integer divisor) {
   return (value + divisor - 1) / divisor;
+}
+
+// From 0 to `divisor` - 1, for a negative value too.
+constexpr int modulo(int value, int divisor) {
+  return (value % divisor + divisor) % divisor;
+}
+
+constexpr int ceil_log2(int value) {
+  return std::bit_width(static_cast<unsigned>(value - 1));
+}
+
+constexpr bool is_power_of_two(int value) {
+  return std::has_single_bit(static_cast<unsigned>(value));
 }
 
 constexpr size_t round_up(size_t value, size_t unit) {
@@ -29,6 +45,10 @@ constexpr size_t round_down(size_t value, size_t unit) {
 template <class Container>
 int count_of(const Container& items) {
   return static_cast<int>(std::size(items));
+}
+
+inline int product_of(std::span<const int> factors) {
+  return std::reduce(factors.begin(), factors.end(), 1, std::multiplies{});
 }
 
 // first, first + 1, ..., last - 1.

@@ -59,11 +59,12 @@ std::string Signature::description() const {
   return concat(name_of(collective), "(", details, ") by ", algorithm);
 }
 
-Signature sign(const Call& call, Device device, int ranks, std::string_view algorithm) {
+Signature sign(const Call& call, Device device, int ranks, std::string_view algorithm,
+               bool sizes_are_shared) {
   const size_t bytes = vector_bytes(call, ranks);
   uint64_t digest = mix(static_cast<uint64_t>(call.collective), call.root);
   digest = mix(mix(mix(digest, call.dtype_name), call.op_name), algorithm);
-  if (sizes_are_shared(call.collective)) digest = mix(digest, bytes);
+  if (sizes_are_shared) digest = mix(digest, bytes);
   if (call.collective == Collective::all_gather || call.collective == Collective::reduce_scatter) {
     // Uneven parts. A flat call and a list of equal parts are the same call.
     for (const auto* parts : {&call.input.parts, &call.output.parts}) {

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "kernels/reduction.h"
 #include "schedule/binding.h"
-#include "topo/topology.h"
+#include "topo/seat.h"
 
 namespace meshccl {
 
@@ -19,6 +19,7 @@ struct Call {
   bool averages = false;
   bool premultiplies = false;
   bool is_floating = false;
+  bool has_splits = false;  // an all-to-all in which a rank knows its own sizes only
 
   // As the user named them; static strings.
   std::string_view dtype_name{};
@@ -60,7 +61,8 @@ struct Signature {
   std::string description() const;  // "all_reduce(4096 bytes of Float, SUM) by ring"
 };
 
-Signature sign(const Call& call, Device device, int ranks, std::string_view algorithm);
+Signature sign(const Call& call, Device device, int ranks, std::string_view algorithm,
+               bool sizes_are_shared);
 Signature sign_transfer(size_t bytes, int sender, int receiver);
 
 // A call that was checked, and its plan.
@@ -68,6 +70,11 @@ struct Job {
   Call call;
   const Plan* plan = nullptr;  // null for NCCL's own collective
   Signature signature{};
+
+  // Whether every rank is taken to know the size of every block. If not, ranks may make different
+  // numbers of passes, so tokens are sent in the first alone.
+  bool sizes_are_shared = true;
+
   Region workspace{};  // GPU memory that the caller must provide, if `bytes` is not 0
 };
 

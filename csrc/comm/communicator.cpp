@@ -11,7 +11,7 @@ Directory meet(Store& store, const GroupOptions& options) {
   check({Collective::barrier, options.ranks});
   log_level = options.settings.log_level;
   Meeting meeting(store, options.rank, options.ranks, options.timeout, options.check_interrupt);
-  return rendezvous(meeting, options.rank, options.settings, store.host());
+  return rendezvous(meeting, options.rank, options.settings, options.whereabouts, store.host());
 }
 
 }  // namespace
@@ -23,7 +23,7 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
     : check_interrupt_(options.check_interrupt),
       placing_(std::move(directory.placing)),
       history_(options.rank),
-      selector_(Device::cpu, cpu_topology(placing_.host_for_messages), options.rank,
+      selector_(Device::cpu, placing_.cpu_topology(sequence(0, options.ranks)), options.rank,
                 options.settings),
       gpu_(switchboard_, history_, placing_, options.settings, options.gpu),
       switchboard_(options.rank, std::move(directory.contacts), std::move(directory.listeners),

@@ -18,6 +18,7 @@ struct GroupOptions {
   Settings settings{};
   GpuOptions gpu{};
   std::function<void()> check_interrupt = [] {};  // throws an Interrupt to end a wait
+  Whereabouts whereabouts{};
 };
 
 class Communicator {

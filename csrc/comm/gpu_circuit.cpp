@@ -4,6 +4,12 @@
 
 namespace meshccl {
 
+Job start_up_for(const Job& occasion) {
+  const Signature& call = occasion.signature;
+  return {.call = {.timeout = occasion.call.timeout},
+          .signature = {.device = Device::cuda, .sender = call.sender, .receiver = call.receiver}};
+}
+
 GpuCircuit::GpuCircuit(Switchboard& switchboard, cuda::Gpu& gpu, const Placing& placing,
                        const Options& options)
     : switchboard_(switchboard),
@@ -15,11 +21,7 @@ GpuCircuit::GpuCircuit(Switchboard& switchboard, cuda::Gpu& gpu, const Placing& 
 
 cuda::Engine& GpuCircuit::set_up(const Job& occasion) {
   if (engine() != nullptr) return *engine();
-  // Ranks whose first calls differ must get through this to be told how.
-  const Signature& call = occasion.signature;
-  const Job start{
-      .call = {.timeout = occasion.call.timeout},
-      .signature = {.device = Device::cuda, .sender = call.sender, .receiver = call.receiver}};
+  const Job start = start_up_for(occasion);
   or_fail_group(switchboard_, start.signature, [&] {
     const cuda::ContextScope scope(gpu_.context());
     const cuda::RelaxedScope relaxed;

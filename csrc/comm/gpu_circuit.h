@@ -8,6 +8,10 @@
 
 namespace meshccl {
 
+// What set-up runs under. It is the same on ranks whose calls differ, which must get through set-up
+// to be told how.
+Job start_up_for(const Job& occasion);
+
 class GpuCircuit {
  public:
   struct Options {

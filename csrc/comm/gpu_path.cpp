@@ -9,7 +9,7 @@ namespace {
 const Plan& transfer_plan(Direction direction) {
   const auto plan_of = [](int rank) {
     const Problem problem{Collective::broadcast, 2};
-    return make_plan(build_schedule(Spec("direct"), problem, rank), problem);
+    return make_plan(build_schedule(Spec("direct"), problem, plain_topology(2), rank), problem);
   };
   static const auto* const plans = new std::array{plan_of(0), plan_of(1)};  // outlive every group
   return (*plans)[direction == Direction::send ? 0 : 1];
@@ -45,7 +45,7 @@ GpuCircuit& GpuPath::prepare(std::span<Job> jobs, const Spec* forced, GpuPlace p
   if (is_captured) check_can_capture(name_of(collective), find(std::nullopt));
   // A spec that does not fit must raise before set-up sends anything.
   if (!selector_ && forced != nullptr && implements(*forced, collective)) {
-    fit(*forced, collective, switchboard_.ranks());
+    fit(*forced, collective, plain_topology(switchboard_.ranks()));
   }
 
   GpuCircuit& circuit = open(std::nullopt, place.ordinal);
@@ -64,9 +64,7 @@ GpuCircuit& GpuPath::prepare(std::span<Job> jobs, const Spec* forced, GpuPlace p
     Signature upcoming = jobs[0].signature;
     upcoming.number = history_.next_number(Device::cuda);
     audit_.note(upcoming);
-    const Job start{.call = {.timeout = jobs[0].call.timeout},
-                    .signature = {.device = Device::cuda}};
-    or_fail_group(switchboard_, upcoming, [&] { engine.connect_nccl(start); });
+    or_fail_group(switchboard_, upcoming, [&] { engine.connect_nccl(start_up_for(jobs[0])); });
     choose(jobs, forced, engine);
   }
   if (is_captured) audit_.stop();
@@ -75,10 +73,12 @@ GpuCircuit& GpuPath::prepare(std::span<Job> jobs, const Spec* forced, GpuPlace p
 
 // Coalesced calls get one algorithm, so that they can share a launch.
 void GpuPath::choose(std::span<Job> jobs, const Spec* forced, const cuda::Engine& engine) {
-  Selector::Terms terms{.bytes = 0, .nccl_refusal = engine.nccl_obstacle()};
+  Selector::Terms terms{.bytes = 0, .limits = {.nccl_refusal = engine.nccl_obstacle()}};
+  auto& [has_splits, nccl_refusal] = terms.limits;
   for (const Job& job : jobs) {
     terms.bytes += vector_bytes(job.call, switchboard_.ranks());
-    if (terms.nccl_refusal.empty()) terms.nccl_refusal = cuda::nccl_refusal(job.call);
+    has_splits = has_splits || job.call.has_splits;
+    if (nccl_refusal.empty()) nccl_refusal = cuda::nccl_refusal(job.call);
   }
   for (Job& job : jobs) {
     job = selector_->prepare(std::move(job.call), forced, terms);
@@ -87,11 +87,12 @@ void GpuPath::choose(std::span<Job> jobs, const Spec* forced, const cuda::Engine
 }
 
 Topology GpuPath::topology_for(const cuda::Engine& engine) const {
-  if (engine.path() == cuda::Path::staged) return cpu_topology(placing_.host_for_messages);
-  // On NCCL's path every round costs a group of its calls, even within a host.
-  const bool is_apart = engine.path() == cuda::Path::nccl && placing_.is_one_host();
-  return gpu_topology(engine.fabric(),
-                      is_apart ? sequence(0, switchboard_.ranks()) : placing_.host_of_rank);
+  if (engine.path() == cuda::Path::staged) {
+    return placing_.cpu_topology(sequence(0, switchboard_.ranks()));
+  }
+  std::vector<Seat> seats = engine.seats();
+  for (int rank = 0; rank < count_of(seats); ++rank) seats[rank].host = placing_.host_of_rank[rank];
+  return {std::move(seats), engine.fabric(), placing_.whereabouts.network()};
 }
 
 GpuCircuit& GpuPath::prepare_transfer(Job& job, int peer, Direction direction, GpuPlace place) {
@@ -144,6 +145,9 @@ GpuCircuit::Options GpuPath::options_for(const CircuitKey& key) {
       .engine = {settings_.cuda_path, options_.max_blocks, key.has_value(), switchboard_.ranks()},
       .is_high_priority = options_.is_high_priority};
   if (!key) {
+    const cuda::GpuFacts& facts = gpu_.load()->facts();
+    options.engine.seat = placing_.whereabouts.on_gpu(facts.bus_id.data());
+    options.engine.seat.is_on_nvswitch |= facts.has_multicast;
     options.admit = [this](std::span<Job> jobs) {
       history_.admit(jobs);
       for (const Job& job : jobs) audit_.note(job.signature);

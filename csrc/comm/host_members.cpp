@@ -4,28 +4,17 @@
 #include "host/shared_memory.h"
 
 namespace meshccl {
-namespace {
-
-// The hosts of a party's ranks, each named by its lowest place in the party.
-std::vector<int> hosts_of(const Party& party, const std::vector<int>& host_of_rank) {
-  std::map<int, int> names;
-  std::vector<int> hosts;
-  hosts.reserve(party.ranks.size());
-  for (const int rank : party.ranks) {
-    hosts.push_back(names.try_emplace(host_of_rank[rank], count_of(hosts)).first->second);
-  }
-  return hosts;
-}
-
-}  // namespace
 
 HostMembers::HostMembers(Switchboard& switchboard, const Party& party, const Placing& placing)
     : switchboard_(switchboard),
       party_(party),
-      is_one_host_(std::ranges::max(hosts_of(party, placing.host_of_rank)) == 0),
+      is_one_host_(std::ranges::all_of(party.ranks,
+                                       [&](int rank) {
+                                         return placing.host_of_rank[rank] ==
+                                                placing.host_of_rank[party.ranks[0]];
+                                       })),
       patience_(Patience::of_caller(placing.is_crowded)),
-      selector_(Device::cpu, cpu_topology(hosts_of(party, placing.host_for_messages)),
-                party.own_place, {}),
+      selector_(Device::cpu, placing.cpu_topology(party.ranks), party.own_place, {}),
       executor_(switchboard, party, selector_.topology()) {}
 
 void HostMembers::exchange(Collective collective, Region input, Region output,

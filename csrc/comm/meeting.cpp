@@ -1,8 +1,9 @@
 #include "comm/meeting.h"
 
 #include <algorithm>
-#include <random>
 #include <thread>
+
+#include "base/random.h"
 
 namespace meshccl {
 namespace {
@@ -17,11 +18,6 @@ constexpr const char* kSessionKey = "meshccl/session";
 }
 
 }  // namespace
-
-uint64_t random_word() {
-  std::random_device source("/dev/urandom");
-  return uint64_t{source()} << 32 | source();
-}
 
 Meeting::Meeting(Store& store, int rank, int ranks, Milliseconds timeout,
                  std::function<void()> check_interrupt)

@@ -15,8 +15,6 @@
 
 namespace meshccl {
 
-uint64_t random_word();
-
 class Meeting {
  public:
   Meeting(Store& store, int rank, int ranks, Milliseconds timeout,

@@ -3,16 +3,19 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/numbers.h"
+#include "base/random.h"
 #include "host/socket.h"
+#include "topo/detect.h"
 #include "topo/machine_id.h"
 
 namespace meshccl {
 namespace {
 
 // Raised whenever ranks of two builds could no longer work together.
-constexpr int kWireVersion = 1;
+constexpr int kWireVersion = 2;
 
 struct Card {
   Token token{};
@@ -22,6 +25,7 @@ struct Card {
   SocketAddress route;  // this rank's address on the way to the store, if it has one
   uint64_t machine = 0;
   cpu_set_t cores{};
+  Seat seat{};
 };
 
 void check_settings_agree(const std::vector<Card>& cards) {
@@ -41,7 +45,7 @@ int lowest_rank_on_host(const std::vector<Card>& cards, int rank) {
   return rank;
 }
 
-bool is_crowded(const std::vector<Card>& cards, int rank, const Settings& settings) {
+bool is_crowded(const std::vector<Card>& cards, int rank, const Settings& settings, double quota) {
   cpu_set_t cores{};
   int neighbours = 0;
   for (const Card& card : cards) {
@@ -49,7 +53,8 @@ bool is_crowded(const std::vector<Card>& cards, int rank, const Settings& settin
     CPU_OR(&cores, &cores, &card.cores);
     ++neighbours;
   }
-  return std::max(neighbours, settings.local_ranks) > CPU_COUNT(&cores);
+  const int ranks = std::max(neighbours, settings.local_ranks);
+  return ranks > CPU_COUNT(&cores) || (quota > 0 && ranks > quota);
 }
 
 bool leads_out(const SocketAddress& address) {
@@ -80,30 +85,44 @@ SocketAddress tcp_address(const std::vector<Card>& cards, int rank, const Settin
 
 }  // namespace
 
+Topology Placing::cpu_topology(std::span<const int> ranks) const {
+  std::map<int, int> host_names;
+  std::vector<Seat> chosen;
+  for (const int rank : ranks) {
+    const int name = host_names.try_emplace(seats[rank].host, count_of(chosen)).first->second;
+    chosen.push_back(seats[rank]);
+    chosen.back().host = name;
+  }
+  return {std::move(chosen), Fabric::cpu_memory, whereabouts.network()};
+}
+
 Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
-                     const std::string& store_host) {
+                     const Whereabouts& whereabouts, const std::string& store_host) {
   Directory directory;
+  const Cores cores = usable_cores();
   Card own{.token = {random_word(), random_word()},
            .unix_socket = abstract_unix_address(concat("meshccl-", random_word())),
            .route = address_towards(store_host).value_or(SocketAddress{}),
-           .machine = machine_id()};
-  const std::string shared = concat("wire version ", kWireVersion, ", ", settings.shared_part());
+           .machine = machine_id(),
+           .seat = whereabouts.on_cores(cores.allowed)};
+  const std::string shared = concat("wire version ", kWireVersion, ", ", whereabouts.shared_part(),
+                                    ", ", settings.shared_part());
   own.settings_digest = mix(0, shared);
   shared.copy(own.settings.data(), own.settings.size() - 1);
-  sched_getaffinity(0, sizeof own.cores, &own.cores);
+  for (const int core : cores.allowed) CPU_SET(core % CPU_SETSIZE, &own.cores);
   directory.listeners.push_back(listen_at(own.unix_socket));
 
   const std::vector<Card> cards = meeting.exchange(own);
   check_settings_agree(cards);
 
   Placing& placing = directory.placing;
-  placing.is_crowded = is_crowded(cards, rank, settings);
+  placing.whereabouts = whereabouts;
+  placing.is_crowded = is_crowded(cards, rank, settings, cores.quota);
   placing.host_of_rank = meeting.exchange(lowest_rank_on_host(cards, rank));
   require(placing.is_one_host() || settings.transport != Transport::shm,
           "MESHCCL_TRANSPORT is shm, but rank ", std::ranges::max(placing.host_of_rank),
           " is on another host than rank 0; use auto");
-  std::vector<int>& hosts = placing.host_for_messages;
-  hosts =
+  const std::vector<int> hosts =
       settings.transport == Transport::tcp ? sequence(0, count_of(cards)) : placing.host_of_rank;
 
   // A group that needs no TCP opens no port.
@@ -116,6 +135,7 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
   for (int peer = 0; peer < count_of(cards); ++peer) {
     const bool is_near = hosts[peer] == hosts[rank];
     const Card& card = cards[peer];
+    placing.seats.emplace_back(card.seat).host = hosts[peer];
     directory.contacts.push_back(
         {card.token, is_near ? card.unix_socket : ports[peer], card.unix_socket});
   }

@@ -3,6 +3,7 @@
 
 #include "comm/meeting.h"
 #include "comm/settings.h"
+#include "comm/whereabouts.h"
 #include "host/switchboard.h"
 
 namespace meshccl {
@@ -10,10 +11,14 @@ namespace meshccl {
 // A host is named by its lowest rank.
 struct Placing {
   std::vector<int> host_of_rank;
-  std::vector<int> host_for_messages;  // under forced TCP, a host a rank
-  bool is_crowded = false;             // ranks outnumber this machine's cores
+  std::vector<Seat> seats;  // for CPU messages; under forced TCP, each rank is a host
+  Whereabouts whereabouts;
+  bool is_crowded = false;  // ranks outnumber this machine's cores
 
   bool is_one_host() const { return std::ranges::max(host_of_rank) == 0; }
+
+  // Of some of the ranks, numbered in this order.
+  Topology cpu_topology(std::span<const int> ranks) const;
 };
 
 struct Directory {
@@ -24,6 +29,6 @@ struct Directory {
 
 // Collective.
 Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
-                     const std::string& store_host);
+                     const Whereabouts& whereabouts, const std::string& store_host);
 
 }  // namespace meshccl

@@ -20,8 +20,8 @@ class Selector {
   const Topology& topology() const { return topology_; }
 
   struct Terms {
-    size_t bytes;                   // to choose for
-    std::string_view nccl_refusal;  // why NCCL's own collective cannot serve; empty if it can
+    size_t bytes;  // to choose for
+    Limits limits;
   };
 
   // Sends nothing. Throws a UsageError for a bad root, or if `forced` implements the collective

@@ -43,7 +43,7 @@ void warn_once(Path path, const std::string& obstacle) {
 
 Engine::Engine(Gpu& gpu, Members& members, const EngineOptions& options, const Job& occasion)
     : options_(options),
-      survey_(gpu, members, options.max_blocks, occasion),
+      survey_(gpu, members, options.max_blocks, options.seat, occasion),
       status_(gpu.context()),
       site_{gpu, members, survey_, status_, memory_for(options), options.is_transfer},
       launched_{Marker(gpu.context())},
@@ -96,7 +96,7 @@ std::string Engine::try_path(Stream stream, const Job& occasion) {
 Fabric Engine::fabric() const {
   if (path_ == Path::shared) return Fabric::shared_gpu;
   if (path_ == Path::host) return Fabric::host_memory;
-  return survey_.is_on_nvswitch() ? Fabric::nvswitch : Fabric::peer_memory;
+  return path_ == Path::nccl ? Fabric::nccl : Fabric::peer_memory;
 }
 
 std::string_view Engine::nccl_obstacle() const {

@@ -3,6 +3,7 @@
 
 #include "cuda/arenas.h"
 #include "cuda/nccl_comm.h"
+#include "topo/medium.h"
 
 namespace meshccl::cuda {
 
@@ -11,6 +12,7 @@ struct EngineOptions {
   int max_blocks = 0;  // the user's cap, or 0
   bool is_transfer = false;
   int group_ranks = 1;  // which share the group's memory and multiprocessors
+  Seat seat{};          // this rank's
 };
 
 class Engine {
@@ -20,6 +22,7 @@ class Engine {
 
   Path path() const { return path_; }
   Fabric fabric() const;
+  std::vector<Seat> seats() const { return survey_.seats(); }
 
   // Why NCCL's own collectives cannot be used; empty if they can, as far as is known.
   std::string_view nccl_obstacle() const;

@@ -3,7 +3,6 @@
 #include <map>
 
 #include "base/numbers.h"
-#include "topo/nvml.h"
 
 namespace meshccl::cuda {
 namespace {
@@ -22,10 +21,9 @@ GpuFacts facts_of(int ordinal) {
   facts.architecture = 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor);
   facts.multiprocessors = attribute(kMultiprocessorCount);
 
-  // Only NVSwitch offers multicast, and the driver says so even where NVML is silent.
   int has_multicast = 0;
   driver().device_attribute.attempt(&has_multicast, kSupportsMulticast, handle);
-  facts.is_on_nvswitch = has_multicast != 0 || nvml::is_on_nvswitch(facts.bus_id.data());
+  facts.has_multicast = has_multicast != 0;
   return facts;
 }
 

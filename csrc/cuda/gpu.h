@@ -15,7 +15,7 @@ struct GpuFacts {
   std::array<char, 32> bus_id;  // of the whole card
   int architecture;
   int multiprocessors;
-  bool is_on_nvswitch;
+  bool has_multicast;  // only NVSwitch offers it, and the driver says so even where NVML is silent
 };
 
 class Gpu {

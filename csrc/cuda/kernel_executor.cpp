@@ -1,7 +1,6 @@
 #include "cuda/kernel_executor.h"
 
 #include "base/numbers.h"
-#include "cuda/program.h"
 
 namespace meshccl::cuda {
 namespace {
@@ -52,7 +51,8 @@ KernelExecutor::KernelExecutor(const Site& site, const device::Geometry& geometr
                                const Arenas& arenas, Path path)
     : gpu_(site.gpu),
       largest_small_message_(path == Path::host ? kLargestSmallMessageInHostMemory
-                                                : kLargestSmallMessage) {
+                                                : kLargestSmallMessage),
+      programs_(site.gpu) {
   for (int member = 0; member < site.members.ranks(); ++member) {
     launch_.arenas[member] = reinterpret_cast<u8*>(arenas.arena(member));
   }
@@ -77,9 +77,9 @@ void KernelExecutor::launch(std::span<const Job> jobs, Stream stream) {
   const Plan& plan = *jobs[0].plan;
   const device::Geometry& geometry = launch_.geometry;
 
-  const std::pair key{&plan, call.reduction.divisor != 1};
-  if (!programs_.contains(key)) programs_.emplace(key, pack_program(plan, key.second));
-  launch_.program = programs_.at(key);
+  const bool sizes_are_shared = jobs[0].sizes_are_shared;
+  launch_.program = programs_.get(plan, call.reduction.divisor != 1);
+  launch_.repeats_tokens = sizes_are_shared;
 
   launch_.is_coalesced = jobs.size() > 1;
   if (launch_.is_coalesced) {
@@ -90,12 +90,15 @@ void KernelExecutor::launch(std::span<const Job> jobs, Stream stream) {
 
   const size_t largest = std::reduce(largest_blocks_.begin(), largest_blocks_.end());
   const size_t widest = largest * plan.width;
-  const bool is_small = sizes_are_shared(call.collective) && widest <= largest_small_message_;
+  const bool is_small = sizes_are_shared && widest <= largest_small_message_;
   const Protocol protocol = is_small ? Protocol::small : Protocol::bulk;
-  const size_t tracks = geometry.tracks(protocol);
+  // As many for each lane, so that the lanes carry equal shares.
+  const size_t most_tracks = geometry.tracks(protocol);
+  const size_t tracks = round_down(most_tracks, std::min(plan.lanes.size(), most_tracks));
   const size_t wanted_passes =
       std::max(plan.lanes.size(), std::min(widest / kLeastBytesPerTrack, tracks));
-  const Slicing slicing = slice(plan, largest, geometry.message_bytes(protocol), wanted_passes);
+  const Slicing slicing =
+      slice(plan, {largest, sizes_are_shared}, geometry.message_bytes(protocol), wanted_passes);
   launch_.slice_bytes = slicing.slice_bytes;
 
   launch_.passes = 0;
@@ -116,9 +119,11 @@ void KernelExecutor::launch(std::span<const Job> jobs, Stream stream) {
 void KernelExecutor::list_blocks(const Job& job) {
   bind(*job.plan, job.call.input, job.call.output, blocks_);
   largest_blocks_.assign(1, largest_bytes(blocks_));
-  std::ranges::transform(blocks_, launch_.spans, [&](const BoundBlock& block) {
-    return span_of(block.input, block.output, block.bytes, job.signature.bytes);
-  });
+  std::ranges::transform(std::span(blocks_).first(launch_.program.block_count), launch_.spans,
+                         [&](const BoundBlock& block) {
+                           return span_of(block.input, block.output, block.bytes,
+                                          job.signature.bytes);
+                         });
 }
 
 void KernelExecutor::list_calls(std::span<const Job> jobs) {

@@ -1,9 +1,8 @@
 // Runs calls in one launch of a kernel that interprets their plan, with no host synchronisation.
 #pragma once
 
-#include <map>
-
 #include "cuda/arenas.h"
+#include "cuda/program.h"
 
 namespace meshccl::cuda {
 
@@ -26,7 +25,7 @@ class KernelExecutor final : public Executor {
   device::Launch launch_{};
   std::vector<BoundBlock> blocks_;
   std::vector<size_t> largest_blocks_;  // of each call in the launch
-  std::map<std::pair<const Plan*, bool>, device::Program> programs_;
+  Programs programs_;
 };
 
 }  // namespace meshccl::cuda

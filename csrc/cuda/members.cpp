@@ -15,7 +15,7 @@ std::string Members::first_obstacle(const std::string& own, const Job& occasion)
 
 size_t Members::largest_block(const Job& job, std::span<const BoundBlock> blocks) {
   size_t largest = largest_bytes(blocks);
-  if (sizes_are_shared(job.call.collective)) return largest;
+  if (job.sizes_are_shared) return largest;
 
   struct Lengths {
     size_t for_receiver;

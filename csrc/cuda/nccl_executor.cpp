@@ -46,16 +46,13 @@ void NcclExecutor::run(std::span<const Job> jobs, Stream stream) {
   });
 }
 
-bool NcclExecutor::is_pairwise(const Plan& plan) const {
-  return site_.is_transfer || !sizes_are_shared(plan.problem.collective);
+bool NcclExecutor::is_pairwise(const Job& job) const {
+  return site_.is_transfer || !job.sizes_are_shared;
 }
 
-size_t NcclExecutor::message_bytes(const Plan& plan) const {
-  if (is_pairwise(plan)) {
-    require(plan.scratch_slots == 0, "an all-to-all across hosts cannot forward blocks");
-    return kUnbufferedMessageBytes;
-  }
-  const size_t messages = kScratchPerWidth + plan.degree;
+size_t NcclExecutor::message_bytes(const Job& job) const {
+  if (is_pairwise(job)) return kUnbufferedMessageBytes;
+  const size_t messages = kScratchPerWidth + job.plan->degree;
   return round_down((site_.memory_bytes - head_bytes_) / messages, kAlignment);
 }
 
@@ -64,15 +61,22 @@ size_t NcclExecutor::largest_block(const Job& /*job*/, std::span<const BoundBloc
   return largest_bytes(blocks);
 }
 
-std::byte* NcclExecutor::inbox(const Plan& plan, int /*peer*/, int index) const {
-  return scratch() + (kScratchPerWidth + index) * message_bytes(plan);
+std::byte* NcclExecutor::inbox(const Job& job, int /*peer*/, int index) const {
+  return scratch() + (kScratchPerWidth + index) * message_bytes(job);
 }
 
 void NcclExecutor::deliver(const Job& job, const Traffic& traffic, FoldQueue& /*folds*/,
                            Stream stream) {
-  if (is_pairwise(*job.plan)) compare_labels(job, traffic, stream);
-  if (traffic.outgoing.empty() && traffic.incoming.empty()) return;
+  if (is_pairwise(job)) compare_labels(job, traffic, stream);
+  const bool has_tokens = !traffic.outgoing_tokens.empty() || !traffic.incoming_tokens.empty();
+  if (traffic.outgoing.empty() && traffic.incoming.empty() && !has_tokens) return;
   comm_.group(job.call.timeout, [&](nccl::Comm comm) {
+    for (const int peer : traffic.outgoing_tokens) {
+      nccl::api().send(sent_words() + peer, 1, nccl::kUint32, peer, comm, stream);
+    }
+    for (const int peer : traffic.incoming_tokens) {
+      nccl::api().receive(received_words() + peer, 1, nccl::kUint32, peer, comm, stream);
+    }
     for (const Traffic::Parcel& parcel : traffic.outgoing) {
       nccl::api().send(parcel.data, parcel.bytes, nccl::kUint8, parcel.peer, comm, stream);
     }
@@ -87,8 +91,8 @@ void NcclExecutor::compare_labels(const Job& job, const Traffic& traffic, Stream
   const auto& [outgoing, incoming] = std::tie(traffic.outgoing_labels, traffic.incoming_labels);
   if (outgoing.empty() && incoming.empty()) return;
   const Kernels& kernels = site_.gpu.kernels();
-  auto* const sent = reinterpret_cast<u32*>(lock() + 1);
-  u32* const received = sent + site_.members.ranks();
+  u32* const sent = sent_words();
+  u32* const received = received_words();
 
   for_batches(site_, outgoing, sent,
               [&](const auto& batch) { kernels.write_labels(batch, stream); });

@@ -37,10 +37,10 @@ void guard_nccl(const Site& site, std::span<const Job> jobs, u64* lock, Stream s
       .status = site.status.on_device(),
       .lock = lock,
       .rank = static_cast<u32>(site.members.rank()),
-      .call = {.number = job.signature.number,
-               .timeout_ns = static_cast<u64>(std::chrono::nanoseconds(job.call.timeout).count()),
-               .ends_together =
-                   !has_root(collective) && sizes_are_shared(collective) && !is_uneven(job.call)}};
+      .call = {
+          .number = job.signature.number,
+          .timeout_ns = static_cast<u64>(std::chrono::nanoseconds(job.call.timeout).count()),
+          .ends_together = !has_root(collective) && job.sizes_are_shared && !is_uneven(job.call)}};
   site.gpu.kernels().enter_nccl(entry, stream);
   enqueue();
   leave(site, jobs, lock, stream);

@@ -3,11 +3,12 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <random>
+#include <map>
 #include <set>
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/random.h"
 #include "cuda/nccl.h"
 #include "topo/machine_id.h"
 
@@ -16,7 +17,7 @@ namespace {
 
 // Process ids repeat between containers.
 uint64_t process_token() {
-  static const uint64_t random = std::mt19937_64(std::random_device()())();
+  static const uint64_t random = random_word();
   return mix(random, getpid());
 }
 
@@ -26,10 +27,8 @@ uint64_t digest_of(const Uuid& uuid) {
 
 // NCCL refuses two ranks on one card of one host, and lets NCCL_HOSTID say which host is which.
 uint64_t place_for_nccl(const GpuFacts& gpu) {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
   const char* given = std::getenv("NCCL_HOSTID");
-  return mix(mix(machine_id(), given != nullptr ? given : name.data()), gpu.bus_id.data());
+  return mix(mix(machine_id(), given != nullptr ? given : host_name()), gpu.bus_id.data());
 }
 
 template <class Cards, class Key>
@@ -41,10 +40,11 @@ bool has_repeats(const Cards& cards, Key key) {
 
 }  // namespace
 
-Survey::Survey(const Gpu& gpu, Members& members, int max_blocks, const Job& occasion)
+Survey::Survey(const Gpu& gpu, Members& members, int max_blocks, const Seat& seat,
+               const Job& occasion)
     : is_one_host_(members.is_one_host()),
       cards_(members.all_gather(Card{gpu.facts(), process_token(), place_for_nccl(gpu.facts()),
-                                     nccl::usable_version(), max_blocks},
+                                     nccl::usable_version(), max_blocks, seat},
                                 occasion)) {}
 
 std::vector<Path> Survey::paths(std::optional<Path> forced) const {
@@ -66,8 +66,10 @@ std::vector<Path> Survey::paths(std::optional<Path> forced) const {
   return {*forced};
 }
 
-bool Survey::is_on_nvswitch() const {
-  return std::ranges::all_of(cards_, [](const Card& card) { return card.gpu.is_on_nvswitch; });
+std::vector<Seat> Survey::seats() const {
+  std::vector<Seat> all(cards_.size());
+  std::ranges::transform(cards_, all.begin(), &Card::seat);
+  return all;
 }
 
 bool Survey::is_same_process(int member, int other) const {
@@ -104,14 +106,17 @@ int Survey::block_cap() const {
 // each other into a deadlock. Members that are streams of one process must all fit at once.
 int Survey::spinning_blocks() const {
   constexpr int kGroupsThatFit = 4;
+  const auto context_of = [](const Card& card) {
+    return mix(card.process, digest_of(card.gpu.uuid));
+  };
+  std::map<uint64_t, int> members_in;
+  for (const Card& card : cards_) ++members_in[context_of(card)];
+
+  const int least_shares = block_cap() > 0 ? 1 : kGroupsThatFit;
   int blocks = device::kMaxTracks;
-  for (int member = 0; member < count_of(cards_); ++member) {
-    int beside = 0;
-    for (int other = 0; other < count_of(cards_); ++other) {
-      beside += is_same_process(member, other) && is_same_gpu(member, other) ? 1 : 0;
-    }
-    const int shares = std::max(beside, block_cap() > 0 ? 1 : kGroupsThatFit);
-    blocks = std::min(blocks, cards_[member].gpu.multiprocessors / shares);
+  for (const Card& card : cards_) {
+    const int shares = std::max(members_in[context_of(card)], least_shares);
+    blocks = std::min(blocks, card.gpu.multiprocessors / shares);
   }
   if (block_cap() > 0) blocks = std::min(blocks, block_cap());
   return std::max(blocks, 1);

@@ -31,12 +31,12 @@ inline bool host_waits(Path path) {
 class Survey {
  public:
   // Collective. `max_blocks` is the user's cap, or 0.
-  Survey(const Gpu& gpu, Members& members, int max_blocks, const Job& occasion);
+  Survey(const Gpu& gpu, Members& members, int max_blocks, const Seat& seat, const Job& occasion);
 
   // The paths to try in turn. Throws a GroupError if `forced` cannot be right.
   std::vector<Path> paths(std::optional<Path> forced) const;
 
-  bool is_on_nvswitch() const;
+  std::vector<Seat> seats() const;
   bool is_same_process(int member, int other) const;
   bool is_same_gpu(int member, int other) const;
 
@@ -56,6 +56,7 @@ class Survey {
     uint64_t place_for_nccl;
     int nccl_version;
     int max_blocks;
+    Seat seat;
   };
 
   bool shares_a_gpu() const;

@@ -1,6 +1,9 @@
 #include "cuda/program.h"
 
+#include <limits>
+
 #include "base/error.h"
+#include "base/numbers.h"
 #include "cuda/executor.h"
 
 namespace meshccl::cuda {
@@ -8,69 +11,121 @@ namespace {
 
 using device::Program;
 
+constexpr size_t kTablePageBytes = 2 * kMiB;
+
+template <class Field>
+Field narrowed(size_t value) {
+  require(value <= std::numeric_limits<Field>::max(),
+          "the algorithm has too many steps for a CUDA kernel at this rank count; choose another");
+  return static_cast<Field>(value);
+}
+
 class Packer {
  public:
-  Packer(Program& program, bool divides) : program_(program), divides_(divides) {}
+  Packer(const Plan& plan, bool divides) : divides_(divides) {
+    add_blocks(plan);
+    require(count_of(plan.lanes) <= Program::kMaxLanes, "a CUDA kernel runs at most ",
+            Program::kMaxLanes, " lanes; choose another algorithm");
+    for (const PlanLane& lane : plan.lanes) add_lane(lane);
+  }
 
-  void add_lane(const PlanLane& lane) {
-    require(program_.lane_count < Program::kMaxLanes, kTooLarge);
-    for (const PlanRound& round : lane) {
-      const u8 first_step = steps_;
-      for (const Step& send : round.sends) add_step(send);
-      for (const Step& combine : round.combines) add_step(combine);
-      require(rounds_ < Program::kMaxRounds, kTooLarge);
-      program_.rounds[rounds_++] = {first_step, static_cast<u8>(round.sends.size()),
-                                    static_cast<u8>(steps_ - first_step)};
-    }
-    program_.first_round[++program_.lane_count] = rounds_;
+  PackedPlan finish() {
+    append(rounds_);
+    program_.steps_at = append(steps_);
+    program_.moves_at = append(moves_);
+    program_.ranks_at = append(ranks_);
+    if (tables_.size() > sizeof program_.tables) return {program_, tables_};
+    std::ranges::copy(tables_, program_.tables);
+    return {program_, {}};
   }
 
  private:
-  static constexpr const char* kTooLarge =
-      "the algorithm has too many steps for a CUDA kernel at this rank count; choose another";
-
-  static u8 next(u8& used) {
-    require(used < Program::kMaxEntries, kTooLarge);
-    return used++;
-  }
-
-  static u8 place_code(Place place) {
-    if (place.buffer == Buffer::scratch) return Program::kFirstScratchSlot + place.slot;
-    return place.buffer == Buffer::input ? Program::kInput : Program::kOutput;
-  }
-
-  void add_step(const Step& step) {
-    program_.steps[next(steps_)] = {ranks_, static_cast<u8>(step.ranks.size()), moves_,
-                                    static_cast<u8>(step.moves.size())};
-    for (const int rank : step.ranks) program_.ranks[next(ranks_)] = rank;
-    for (const Move& move : step.moves) {
-      program_.moves[next(moves_)] = {static_cast<u8>(move.block), place_code(move.from),
-                                      place_code(move.to), scale_for(move.scaling, divides_)};
+  // Blocks that only pass through are equally long, so the first stands for them all.
+  void add_blocks(const Plan& plan) {
+    const auto code = [](int index) {
+      return index < 0 ? Program::kAbsent : static_cast<u8>(index);
+    };
+    for (const PlanBlock& block : plan.blocks) {
+      require(program_.block_count < Program::kMaxBlocks, "a CUDA kernel serves at most ",
+              device::kMaxRanks, " ranks");
+      program_.blocks[program_.block_count++] = {code(block.id), code(block.input_index),
+                                                 code(block.output_index)};
+      if (block.passes_through()) return;
     }
   }
 
-  Program& program_;
+  void add_lane(const PlanLane& lane) {
+    for (const PlanRound& round : lane) {
+      rounds_.push_back({narrowed<u16>(steps_.size()), narrowed<u8>(round.sends.size()),
+                         narrowed<u8>(round.sends.size() + round.combines.size())});
+      for (const Step& send : round.sends) add_step(send);
+      for (const Step& combine : round.combines) add_step(combine);
+    }
+    program_.first_round[++program_.lane_count] = narrowed<u16>(rounds_.size());
+  }
+
+  void add_step(const Step& step) {
+    steps_.push_back({narrowed<u16>(ranks_.size()), narrowed<u16>(moves_.size()),
+                      narrowed<u8>(step.ranks.size()), narrowed<u8>(step.moves.size())});
+    ranks_.insert(ranks_.end(), step.ranks.begin(), step.ranks.end());
+    for (const Move& move : step.moves) {
+      moves_.push_back({static_cast<u8>(std::min(move.block, program_.block_count - 1)),
+                        place_code(move.from), place_code(move.to),
+                        scale_for(move.scaling, divides_)});
+    }
+  }
+
+  static u8 place_code(Place place) {
+    if (place.buffer == Buffer::scratch)
+      return narrowed<u8>(Program::kFirstScratchSlot + place.slot);
+    return place.buffer == Buffer::input ? Program::kInput : Program::kOutput;
+  }
+
+  // Returns where it starts.
+  template <class Entry>
+  u16 append(const std::vector<Entry>& table) {
+    const auto start = narrowed<u16>(tables_.size());
+    const auto* bytes = reinterpret_cast<const u8*>(table.data());
+    tables_.insert(tables_.end(), bytes, bytes + table.size() * sizeof(Entry));
+    return start;
+  }
+
   bool divides_;
-  u8 rounds_ = 0;
-  u8 steps_ = 0;
-  u8 moves_ = 0;
-  u8 ranks_ = 0;
+  Program program_{};
+  std::vector<Program::Round> rounds_;
+  std::vector<Program::Step> steps_;
+  std::vector<Program::Move> moves_;
+  std::vector<u8> ranks_;
+  std::vector<u8> tables_;
 };
 
 }  // namespace
 
-Program pack_program(const Plan& plan, bool divides) {
-  require(plan.blocks.size() <= Program::kMaxBlocks,
-          "the algorithm has too many blocks for a CUDA kernel; choose another");
-  Program program{};
-  const auto code = [](int index) { return index < 0 ? Program::kAbsent : static_cast<u8>(index); };
-  for (const PlanBlock& block : plan.blocks) {
-    program.blocks[program.block_count++] = {code(block.id), code(block.input_index),
-                                             code(block.output_index)};
+PackedPlan pack_plan(const Plan& plan, bool divides) {
+  return Packer(plan, divides).finish();
+}
+
+const Program& Programs::get(const Plan& plan, bool divides) {
+  const std::pair key{&plan, divides};
+  if (const auto known = packed_.find(key); known != packed_.end()) return known->second;
+  PackedPlan packed = pack_plan(plan, divides);
+  if (!packed.tables.empty()) packed.program.tables_in_memory = upload(packed.tables);
+  return packed_.emplace(key, packed.program).first->second;
+}
+
+// On a stream of its own, so that it waits for none of the user's work, and stays out of a capture.
+const u8* Programs::upload(std::span<const u8> tables) {
+  const RelaxedScope relaxed;
+  if (pages_.empty() || used_bytes_ + tables.size() > kTablePageBytes) {
+    pages_.emplace_back(gpu_.context(), kTablePageBytes, [] { return true; });
+    used_bytes_ = 0;
   }
-  Packer packer(program, divides);
-  for (const PlanLane& lane : plan.lanes) packer.add_lane(lane);
-  return program;
+  std::byte* const place = pages_.back().data() + used_bytes_;
+  used_bytes_ += round_up(tables.size(), device::kPackBytes);
+  const auto stream = gpu_.borrow_stream(false);
+  driver().upload_async(address_of(place), tables.data(), tables.size(), stream.get());
+  driver().synchronize_stream(stream.get());
+  return reinterpret_cast<const u8*>(place);
 }
 
 }  // namespace meshccl::cuda

@@ -1,82 +1,110 @@
 #include "cuda/rounds.h"
 
+#include "base/error.h"
 #include "base/numbers.h"
 
 namespace meshccl::cuda {
 
+void Traffic::clear() {
+  outgoing.clear();
+  incoming.clear();
+  outgoing_labels.clear();
+  incoming_labels.clear();
+  outgoing_tokens.clear();
+  incoming_tokens.clear();
+}
+
 void Rounds::run(const Job& job, Stream stream) {
   const Plan& plan = *job.plan;
+  const size_t lanes = plan.lanes.size();
   job_ = &job;
-  inboxes_.resize(site_.members.ranks());
+  inboxes_.resize(lanes * site_.members.ranks());
   bind(plan, job.call.input, job.call.output, blocks_);
-  slicing_ = slice(plan, courier_.largest_block(job, blocks_), courier_.message_bytes(plan),
-                   plan.lanes.size());
+  lane_bytes_ = round_down(courier_.message_bytes(job) / lanes, kSliceAlignment);
+  require(lane_bytes_ >= plan.width * kSliceAlignment,
+          "the algorithm's messages have too many blocks at this rank count; choose another");
+  slicing_ =
+      slice(plan, {courier_.largest_block(job, blocks_), job.sizes_are_shared}, lane_bytes_, lanes);
 
   FoldQueue folds(site_.gpu, site_.survey.block_cap(), job.call.reduction, stream);
-  for (pass_ = 0; pass_ < slicing_.passes; ++pass_) {
-    for (const PlanRound& round : plan.lanes[pass_ % plan.lanes.size()]) {
-      list_sends(round);
-      list_receives(round);
+  for (size_t pass = 0; pass < slicing_.passes; pass += lanes) {
+    const size_t busy_lanes = std::min(lanes, slicing_.passes - pass);
+    for (size_t round = 0; round < plan.lanes[0].size(); ++round) {
+      const auto turn_of = [&](size_t lane) {
+        return Turn{plan.lanes[lane][round], lane, pass + lane};
+      };
+      traffic_.clear();
+      for (size_t lane = 0; lane < busy_lanes; ++lane) {
+        list_sends(turn_of(lane));
+        list_receives(turn_of(lane));
+      }
       courier_.deliver(job, traffic_, folds, stream);
-      combine(round, folds);
+      for (size_t lane = 0; lane < busy_lanes; ++lane) combine(turn_of(lane), folds);
+      folds.flush();
     }
   }
 }
 
-void Rounds::list_sends(const PlanRound& round) {
-  traffic_.outgoing.clear();
-  traffic_.outgoing_labels.clear();
-  for (const Step& send : round.sends) {
+void Rounds::list_sends(const Turn& turn) {
+  for (const Step& send : turn.round.sends) {
     for (const int peer : send.ranks) {
-      if (pass_ == 0) traffic_.outgoing_labels.push_back({label_of(send), static_cast<u32>(peer)});
-      size_t offset = 0;
+      if (turn.pass == 0)
+        traffic_.outgoing_labels.push_back({label_of(send), static_cast<u32>(peer)});
+      if (is_token(send)) traffic_.outgoing_tokens.push_back(peer);
+      size_t offset = turn.lane * lane_bytes_;
       for (const Move& move : send.moves) {
-        const size_t bytes = bytes_of(move);
-        if (bytes > 0)
-          traffic_.outgoing.push_back({peer, address(move.block, move.from), bytes, offset});
+        if (const size_t bytes = bytes_of(turn, move); bytes > 0) {
+          traffic_.outgoing.push_back({peer, address(turn, move.block, move.from), bytes, offset});
+        }
         offset += slicing_.slice_bytes;
       }
     }
   }
 }
 
-void Rounds::list_receives(const PlanRound& round) {
-  traffic_.incoming.clear();
-  traffic_.incoming_labels.clear();
+void Rounds::list_receives(const Turn& turn) {
   int inboxes_used = 0;
-  for (const Step& combine : round.combines) {
+  for (const Step& combine : turn.round.combines) {
     const bool is_direct = lands_in_place(combine);
     for (const int peer : combine.ranks) {
       if (peer == job_->plan->rank) continue;
-      if (pass_ == 0)
+      if (turn.pass == 0)
         traffic_.incoming_labels.push_back({label_of(combine), static_cast<u32>(peer)});
-      if (!is_direct) inboxes_[peer] = courier_.inbox(*job_->plan, peer, inboxes_used++);
-      size_t offset = 0;
+      if (is_token(combine)) traffic_.incoming_tokens.push_back(peer);
+      if (!is_direct) inbox(turn, peer) = courier_.inbox(*job_, peer, inboxes_used++);
+      size_t offset = turn.lane * lane_bytes_;
       for (const Move& move : combine.moves) {
-        std::byte* to = is_direct ? address(move.block, move.to) : inboxes_[peer] + offset;
-        if (bytes_of(move) > 0) traffic_.incoming.push_back({peer, to, bytes_of(move), offset});
+        std::byte* to = is_direct ? address(turn, move.block, move.to) : inbox(turn, peer) + offset;
+        if (const size_t bytes = bytes_of(turn, move); bytes > 0) {
+          traffic_.incoming.push_back({peer, to, bytes, offset});
+        }
         offset += slicing_.slice_bytes;
       }
     }
   }
 }
 
-void Rounds::combine(const PlanRound& round, FoldQueue& folds) {
-  for (const Step& step : round.combines) {
+void Rounds::combine(const Turn& turn, FoldQueue& folds) {
+  for (const Step& step : turn.round.combines) {
     if (lands_in_place(step)) continue;
-    size_t offset = 0;
+    size_t offset = turn.lane * lane_bytes_;
     for (const Move& move : step.moves) {
       sources_.clear();
       for (const int source : step.ranks) {
         const bool is_own = source == job_->plan->rank;
-        sources_.push_back(is_own ? address(move.block, move.from) : inboxes_[source] + offset);
+        sources_.push_back(is_own ? address(turn, move.block, move.from)
+                                  : inbox(turn, source) + offset);
       }
-      folds.fold(address(move.block, move.to), sources_, bytes_of(move),
+      folds.fold(address(turn, move.block, move.to), sources_, bytes_of(turn, move),
                  scale_for(move.scaling, job_->call.reduction.divisor != 1));
       offset += slicing_.slice_bytes;
     }
   }
-  folds.flush();
+}
+
+// Where sizes are not shared, the labels of the first pass are its tokens.
+bool Rounds::is_token(const Step& step) const {
+  return step.moves.empty() && job_->sizes_are_shared;
 }
 
 bool Rounds::lands_in_place(const Step& combine) const {
@@ -88,8 +116,17 @@ u32 Rounds::label_of(const Step& step) const {
   return static_cast<u32>(message_label(job_->signature.digest, step, blocks_));
 }
 
-std::byte* Rounds::address(int block, Place place) const {
-  return slicing_.address(blocks_[block], place, pass_, courier_.scratch());
+size_t Rounds::bytes_of(const Turn& turn, const Move& move) const {
+  return slicing_.bytes(blocks_[move.block], turn.pass);
+}
+
+std::byte* Rounds::address(const Turn& turn, int block, Place place) const {
+  std::byte* const scratch = courier_.scratch() + turn.lane * kScratchPerWidth * lane_bytes_;
+  return slicing_.address(blocks_[block], place, turn.pass, scratch);
+}
+
+std::byte*& Rounds::inbox(const Turn& turn, int peer) {
+  return inboxes_[turn.lane * site_.members.ranks() + peer];
 }
 
 }  // namespace meshccl::cuda

@@ -1,5 +1,5 @@
 // Runs a plan round by round from the host: a courier moves the round's messages, and then a
-// kernel does its combines.
+// kernel does its combines. Lanes go side by side, each with its share of every buffer.
 #pragma once
 
 #include "cuda/executor.h"
@@ -23,6 +23,10 @@ struct Traffic {
   std::vector<Parcel> incoming;
   std::vector<Label> outgoing_labels;
   std::vector<Label> incoming_labels;
+  std::vector<int> outgoing_tokens;  // by peer
+  std::vector<int> incoming_tokens;
+
+  void clear();
 };
 
 class Courier {
@@ -30,7 +34,7 @@ class Courier {
   virtual ~Courier() = default;
 
   // The same on every member.
-  virtual size_t message_bytes(const Plan& plan) const = 0;
+  virtual size_t message_bytes(const Job& job) const = 0;
 
   // How long a block the passes must cover.
   virtual size_t largest_block(const Job& job, std::span<const BoundBlock> blocks) = 0;
@@ -39,7 +43,7 @@ class Courier {
   virtual bool delivers_anywhere() const = 0;
 
   // For the next round's message from `peer`, which is the `index`-th to need one.
-  virtual std::byte* inbox(const Plan& plan, int peer, int index) const = 0;
+  virtual std::byte* inbox(const Job& job, int peer, int index) const = 0;
   virtual std::byte* scratch() const = 0;
 
   // What is put on the stream afterwards finds the incoming parcels there.
@@ -53,13 +57,22 @@ class Rounds {
   void run(const Job& job, Stream stream);
 
  private:
-  void list_sends(const PlanRound& round);
-  void list_receives(const PlanRound& round);
-  void combine(const PlanRound& round, FoldQueue& folds);
+  // One lane's part in the present round.
+  struct Turn {
+    const PlanRound& round;
+    size_t lane;
+    size_t pass;
+  };
+
+  void list_sends(const Turn& turn);
+  void list_receives(const Turn& turn);
+  void combine(const Turn& turn, FoldQueue& folds);
   bool lands_in_place(const Step& combine) const;
+  bool is_token(const Step& step) const;
   u32 label_of(const Step& step) const;
-  size_t bytes_of(const Move& move) const { return slicing_.bytes(blocks_[move.block], pass_); }
-  std::byte* address(int block, Place place) const;
+  size_t bytes_of(const Turn& turn, const Move& move) const;
+  std::byte* address(const Turn& turn, int block, Place place) const;
+  std::byte*& inbox(const Turn& turn, int peer);
 
   const Site& site_;
   Courier& courier_;
@@ -67,9 +80,9 @@ class Rounds {
   const Job* job_ = nullptr;
   std::vector<BoundBlock> blocks_;
   Slicing slicing_;
-  size_t pass_ = 0;
+  size_t lane_bytes_ = 0;  // of a message
   Traffic traffic_;
-  std::vector<std::byte*> inboxes_;  // by peer
+  std::vector<std::byte*> inboxes_;  // by lane, then by peer
   std::vector<const std::byte*> sources_;
 };
 

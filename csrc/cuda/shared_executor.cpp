@@ -32,7 +32,7 @@ size_t SharedExecutor::largest_block(const Job& job, std::span<const BoundBlock>
   return members_.largest_block(job, blocks);
 }
 
-std::byte* SharedExecutor::inbox(const Plan& /*plan*/, int peer, int /*index*/) const {
+std::byte* SharedExecutor::inbox(const Job& /*job*/, int peer, int /*index*/) const {
   return slot(members_.rank(), peer);
 }
 

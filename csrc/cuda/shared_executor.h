@@ -24,10 +24,10 @@ class SharedExecutor final : public Executor, private Courier {
   void run(std::span<const Job> jobs, Stream stream) override;
 
  private:
-  size_t message_bytes(const Plan& /*plan*/) const override { return layout_.message_bytes; }
+  size_t message_bytes(const Job& /*job*/) const override { return layout_.message_bytes; }
   size_t largest_block(const Job& job, std::span<const BoundBlock> blocks) override;
   bool delivers_anywhere() const override { return false; }
-  std::byte* inbox(const Plan& plan, int peer, int index) const override;
+  std::byte* inbox(const Job& job, int peer, int index) const override;
   std::byte* scratch() const override { return arenas_.desk(); }
   void deliver(const Job& job, const Traffic& traffic, FoldQueue& folds, Stream stream) override;
 

@@ -61,7 +61,7 @@ void StagedExecutor::download(size_t chunk, Stream stream) {
 void StagedExecutor::run_on_host(const Job& job, size_t chunk) {
   host_blocks_.clear();
   for (size_t block = 0; block < blocks_.size(); ++block) {
-    std::byte* place = place_of(chunk, block);
+    std::byte* place = job.plan->blocks[block].passes_through() ? nullptr : place_of(chunk, block);
     host_blocks_.push_back({place, place, chunks_.bytes(blocks_[block], chunk)});
   }
   buffers_[chunk % buffers_.size()].downloaded.await([&] { members_.check(); });

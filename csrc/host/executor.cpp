@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "schedule/catalogue.h"
 
 namespace meshccl {
 namespace {
@@ -12,8 +13,9 @@ constexpr size_t kNetworkTracks = 2;
 // Messages shrink as ranks are added, since a rank may have a channel to each.
 ChannelShape shape_for(const Topology& topology) {
   const size_t share = round_down(2 * kMiB / topology.ranks(), 4 * kKiB);
-  if (topology.spans_hosts()) return {std::clamp(share, 64 * kKiB, 512 * kKiB), 2};
-  return {std::clamp(share, 16 * kKiB, 256 * kKiB), 4};
+  const size_t least = kSliceAlignment * widest_message(topology.ranks());
+  if (topology.spans_hosts()) return {std::max(least, std::clamp(share, 64 * kKiB, 512 * kKiB)), 2};
+  return {std::max(least, std::min(share, 256 * kKiB)), 4};
 }
 
 }  // namespace
@@ -35,7 +37,8 @@ void HostExecutor::run(const Job& job, std::span<const BoundBlock> blocks, Patie
   const Run run{
       .job = job,
       .blocks = blocks,
-      .slicing = slice(plan, largest_bytes(blocks), shape_.message_bytes, plan.lanes.size()),
+      .slicing = slice(plan, {largest_bytes(blocks), job.sizes_are_shared}, shape_.message_bytes,
+                       plan.lanes.size()),
       .tracks = tracks_per_lane_ * plan.lanes.size(),
       .kernel = fastest_kernel(reduction.dtype, reduction.op),
       .label = mix(job.signature.digest, job.signature.number),

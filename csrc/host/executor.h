@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "host/track.h"
+#include "topo/topology.h"
 
 namespace meshccl {
 

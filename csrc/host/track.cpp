@@ -182,7 +182,7 @@ Header Track::header_for(const Step& step) const {
 
 // A step whose blocks all ended in earlier passes sends no more messages.
 bool Track::is_finished(const Step& step, const Header& header) const {
-  return header.bytes == 0 && pass_ > 0 && !step.moves.empty();
+  return header.bytes == 0 && pass_ > 0 && (!step.moves.empty() || !run_->job.sizes_are_shared);
 }
 
 size_t Track::bytes_of(const Move& move) const {

@@ -33,10 +33,13 @@ void bind(const Plan& plan, const Operand& input, const Operand& output,
   const int outputs =
       collective == reduce_scatter || collective == scatter ? 1 : plan.vector_blocks;
 
+  // Blocks pass through a rank only where all are equally long.
+  const size_t passing_bytes = collective == all_to_all
+                                   ? input.bytes() / plan.problem.ranks
+                                   : std::max(input.whole.bytes, output.whole.bytes);
   blocks.clear();
   for (const PlanBlock& block : plan.blocks) {
-    // A block that only passes through, in a scatter or a gather, is as long as this rank's own.
-    BoundBlock bound{.bytes = std::max(input.whole.bytes, output.whole.bytes)};
+    BoundBlock bound{.bytes = passing_bytes};
     if (block.input_index >= 0) {
       const Region region = part(input, block.input_index, inputs, freely);
       bound.input = region.data;
@@ -51,25 +54,20 @@ void bind(const Plan& plan, const Operand& input, const Operand& output,
   }
 }
 
-bool sizes_are_shared(Collective collective) {
-  return collective != Collective::all_to_all;
-}
-
 size_t largest_bytes(std::span<const BoundBlock> blocks) {
   size_t largest = 0;
   for (const BoundBlock& block : blocks) largest = std::max(largest, block.bytes);
   return largest;
 }
 
-Slicing slice(const Plan& plan, size_t largest_block_bytes, size_t message_bytes,
-              size_t wanted_passes) {
+Slicing slice(const Plan& plan, LargestBlock largest, size_t message_bytes, size_t wanted_passes) {
   const size_t most = round_down(message_bytes / plan.width, kSliceAlignment);
   size_t slice_bytes = most;
-  if (sizes_are_shared(plan.problem.collective)) {
-    const size_t share = round_up(ceil_div(largest_block_bytes, wanted_passes), kSliceAlignment);
+  if (largest.is_shared) {
+    const size_t share = round_up(ceil_div(largest.bytes, wanted_passes), kSliceAlignment);
     slice_bytes = std::clamp(share, kSliceAlignment, most);
   }
-  return {slice_bytes, passes_for(largest_block_bytes, slice_bytes)};
+  return {slice_bytes, passes_for(largest.bytes, slice_bytes)};
 }
 
 }  // namespace meshccl

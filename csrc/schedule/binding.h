@@ -70,15 +70,15 @@ inline uint64_t message_label(uint64_t call_label, const Step& step,
 void bind(const Plan& plan, const Operand& input, const Operand& output,
           std::vector<BoundBlock>& blocks);
 
-// Whether every rank knows the size of the largest block. In an all-to-all a rank knows its own
-// sizes only, so neither slices nor the choice of algorithm may depend on them.
-bool sizes_are_shared(Collective collective);
-
 size_t largest_bytes(std::span<const BoundBlock> blocks);
+
+struct LargestBlock {
+  size_t bytes;
+  bool is_shared;  // every rank knows it; otherwise slices may not depend on it
+};
 
 // Slices that keep every message within `message_bytes`, and make `wanted_passes` or more if
 // the sizes allow.
-Slicing slice(const Plan& plan, size_t largest_block_bytes, size_t message_bytes,
-              size_t wanted_passes);
+Slicing slice(const Plan& plan, LargestBlock largest, size_t message_bytes, size_t wanted_passes);
 
 }  // namespace meshccl

@@ -8,17 +8,46 @@
 namespace meshccl {
 namespace {
 
+using enum Collective;
+
 // Of two algorithms that cost the same, the earlier is chosen.
 const std::vector<Family>& families() {
   // Never destroyed: threads may still make calls while the process exits.
   static const auto* const all = new std::vector<Family>{
+      // Chan et al.
       ring_family(),
       halving_doubling_family(),
       recursive_doubling_family(),
       direct_family(),
-      mesh_family(),
       tree_family(),
-      nccl_family(),
+      mesh_family(),
+      // Mathur and Johnsson
+      gray_ring_family(),
+      hamiltonian_family(),
+      rotated_trees_family(),
+      // Ali, Midkiff and Pai
+      leaders_family(),
+      rabenseifner_family(),
+      one_to_all_family(),
+      two_to_all_family(),
+      chains_family(),
+      segmented_family(),
+      hybrid_segmented_family(),
+      // Faraj and Yuan
+      bruck_family(),
+      shift_family(),
+      pairwise_family(),
+      switched_family(),
+      flood_family(),
+      // Hambrusch, Hameed and Khokhar
+      multilevel_family(),
+      balanced_family(),
+      two_step_family(),
+      interleaved_family(),
+      three_step_family(),
+      butterfly_family(),
+      // It has no schedule, and is priced from NVIDIA's published figures.
+      {std::string(kNccl), {all_reduce, all_gather, reduce_scatter, broadcast, reduce}, nullptr},
   };
   return *all;
 }
@@ -36,17 +65,23 @@ bool serves(const Family& family, Collective collective) {
   return std::ranges::count(family.collectives, collective) > 0;
 }
 
-std::vector<Spec> variants(const Family& family, Collective collective, int ranks) {
-  return family.variants ? family.variants(collective, ranks) : std::vector{Spec(family.name)};
+bool fits(const Spec& spec, Collective collective, const Topology& topology) {
+  try {
+    fit(spec, collective, topology);
+    return true;
+  } catch (const UsageError&) {
+    return false;
+  }
 }
 
-template <class List>
-std::vector<Spec> collect(Collective collective, List list) {
-  std::vector<Spec> specs;
-  for (const Family& family : families()) {
-    if (serves(family, collective)) std::ranges::move(list(family), std::back_inserter(specs));
-  }
-  return specs;
+// From places to ranks.
+void place_lane(Lane& lane, Collective collective, std::span<const int> rank_at) {
+  const int ranks = count_of(rank_at);
+  lane = renamed(std::move(lane), rank_at, [&](int block) {
+    if (is_cut_freely(collective)) return block;
+    if (collective != all_to_all) return rank_at[block];
+    return pair_block(rank_at[block / ranks], rank_at[block % ranks], ranks);
+  });
 }
 
 }  // namespace
@@ -71,32 +106,62 @@ bool runs_on(const Spec& spec, Device device) {
   return has_schedule(spec) || device == Device::cuda;
 }
 
-Spec fit(const Spec& spec, Collective collective, int ranks) {
+bool serves_splits(const Spec& spec) {
+  return !family_of(spec).forwards;
+}
+
+Spec fit(const Spec& spec, Collective collective, const Topology& topology) {
   require(implements(spec, collective), spec.text(), " does not implement ", name_of(collective),
-          "; meshccl.algorithms(\"", name_of(collective), "\", ranks=", ranks,
+          "; meshccl.algorithms(\"", name_of(collective), "\", ranks=", topology.ranks(),
           ") lists those that do");
   const Family& family = family_of(spec);
-  return family.fit ? family.fit(spec, ranks) : spec;
+  return family.fit ? family.fit(spec, collective, topology.placement()) : spec;
 }
 
-Schedule build_schedule(const Spec& spec, const Problem& problem, int rank) {
+Schedule build_schedule(const Spec& spec, const Problem& problem, const Topology& topology,
+                        int rank, Detail detail) {
   require(has_schedule(spec), spec.text(), " has no schedule to show; choose another algorithm");
-  return family_of(spec).build(spec, problem, rank);
+  const Family& family = family_of(spec);
+  const Placement& placement = topology.placement();
+  Role role{problem.collective, problem.ranks,           problem.root, rank,
+            placement,          detail == Detail::sketch};
+  if (family.is_in_rank_order && family.is_in_rank_order(spec)) return family.build(spec, role);
+
+  role.root = placement.place_of[problem.root];
+  role.rank = placement.place_of[rank];
+  Schedule schedule = family.build(spec, role);
+  if (std::ranges::is_sorted(placement.rank_at)) return schedule;
+  for (Lane& lane : schedule.lanes) place_lane(lane, problem.collective, placement.rank_at);
+  return schedule;
 }
 
-std::vector<Spec> all_algorithms(Collective collective, int ranks, Device device) {
+Specs all_algorithms(Collective collective, int ranks, Device device) {
   check({collective, ranks});
-  std::vector<Spec> specs = collect(
-      collective, [&](const Family& family) { return variants(family, collective, ranks); });
-  std::erase_if(specs, [&](const Spec& spec) { return !runs_on(spec, device); });
+  const Topology topology = plain_topology(ranks);
+  Specs specs;
+  for (const Family& family : families()) {
+    if (!serves(family, collective)) continue;
+    for (Spec& spec :
+         family.variants ? family.variants(collective, ranks) : Specs{Spec(family.name)}) {
+      if (runs_on(spec, device) && fits(spec, collective, topology))
+        specs.push_back(std::move(spec));
+    }
+  }
   return specs;
 }
 
-std::vector<Spec> candidate_algorithms(Collective collective, const Topology& topology) {
-  return collect(collective, [&](const Family& family) {
-    return family.candidates ? family.candidates(collective, topology)
-                             : variants(family, collective, topology.ranks());
-  });
+Specs candidate_algorithms(Collective collective, const Topology& topology) {
+  Specs specs;
+  for (const Family& family : families()) {
+    if (!serves(family, collective)) continue;
+    if (family.name == kNccl && topology.nccl_may_win()) specs.emplace_back(family.name);
+    if (!family.candidates) continue;
+    for (Spec& spec : family.candidates(collective, topology.placement())) {
+      if (std::ranges::count(specs, spec.text(), &Spec::text) == 0)
+        specs.push_back(std::move(spec));
+    }
+  }
+  return specs;
 }
 
 }  // namespace meshccl

@@ -2,8 +2,21 @@
 #pragma once
 
 #include "schedule/family.h"
+#include "topo/topology.h"
 
 namespace meshccl {
+
+// The one algorithm that is not ours. It serves CUDA tensors alone.
+constexpr std::string_view kNccl = "nccl";
+
+inline bool has_schedule(const Spec& spec) {
+  return spec.name() != kNccl;
+}
+
+// No schedule's message has more blocks, and a channel has room for a slice of each.
+constexpr int widest_message(int ranks) {
+  return std::max(ranks, 2048);
+}
 
 // Reads a spec, and throws a UsageError if no group could use it.
 Spec parse_algorithm(std::string_view text);
@@ -11,15 +24,21 @@ Spec parse_algorithm(std::string_view text);
 bool implements(const Spec& spec, Collective collective);
 bool runs_on(const Spec& spec, Device device);
 
+// Whether it can serve an all-to-all in which a rank knows its own sizes only.
+bool serves_splits(const Spec& spec);
+
 // The one spelling of `spec` for this case; throws a UsageError if it cannot serve it.
-Spec fit(const Spec& spec, Collective collective, int ranks);
+Spec fit(const Spec& spec, Collective collective, const Topology& topology);
+
+enum class Detail : uint8_t { full, sketch };
 
 // One rank's schedule. `spec` comes from `fit`, `all_algorithms` or `candidate_algorithms`.
-Schedule build_schedule(const Spec& spec, const Problem& problem, int rank);
+Schedule build_schedule(const Spec& spec, const Problem& problem, const Topology& topology,
+                        int rank, Detail detail = Detail::full);
 
-std::vector<Spec> all_algorithms(Collective collective, int ranks, Device device = Device::cpu);
+Specs all_algorithms(Collective collective, int ranks, Device device = Device::cpu);
 
 // A short list, whatever the rank count, of those worth pricing.
-std::vector<Spec> candidate_algorithms(Collective collective, const Topology& topology);
+Specs candidate_algorithms(Collective collective, const Topology& topology);
 
 }  // namespace meshccl

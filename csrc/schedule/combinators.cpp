@@ -7,12 +7,44 @@
 namespace meshccl {
 namespace {
 
-Blocks expand(const Blocks& blocks, const std::vector<Blocks>& groups) {
-  Blocks expanded;
-  for (const int block : blocks) {
-    expanded.insert(expanded.end(), groups[block].begin(), groups[block].end());
+// The blocks that this rank sends before it has received them.
+Blocks origins_in(const Lane& lane) {
+  std::vector<bool> is_known;
+  const auto is_new = [&](int block) {
+    if (block >= count_of(is_known)) is_known.resize(size_t{2} * block + 1);
+    if (is_known[block]) return false;
+    is_known[block] = true;
+    return true;
+  };
+  Blocks origins;
+  for (const Round& round : lane.rounds) {
+    for (const Send& send : round.sends) {
+      std::ranges::copy_if(send.blocks, std::back_inserter(origins), is_new);
+    }
+    for (const Combine& combine : round.combines) std::ranges::for_each(combine.blocks, is_new);
   }
-  return expanded;
+  return origins;
+}
+
+template <class Rename>
+Lane rewritten(Lane lane, std::span<const int> ranks, Rename rename_blocks) {
+  lane.rank = ranks[lane.rank];
+  if (lane.completes) rename_blocks(*lane.completes);
+  for (Round& round : lane.rounds) {
+    for (Send& send : round.sends) {
+      for (int& peer : send.peers) peer = ranks[peer];
+      rename_blocks(send.blocks);
+    }
+    for (Combine& combine : round.combines) {
+      for (int& source : combine.sources) source = ranks[source];
+      rename_blocks(combine.blocks);
+    }
+  }
+  return lane;
+}
+
+Lane one_round_of(const Lane& lane, size_t round) {
+  return {lane.rank, lane.width, lane.degree, {lane.rounds[round]}};
 }
 
 }  // namespace
@@ -21,13 +53,14 @@ Lane then(Lane first, Lane second) {
   first.width = std::max(first.width, second.width);
   first.degree = std::max(first.degree, second.degree);
   std::ranges::move(second.rounds, std::back_inserter(first.rounds));
+  if (second.completes) first.completes = std::move(second.completes);
   return first;
 }
 
 Lane reversed(Lane lane) {
   std::ranges::reverse(lane.rounds);
   for (Round& round : lane.rounds) {
-    Round mirrored;
+    Round mirrored{{}, {}, round.repeats};
     for (Combine& combine : round.combines) {
       mirrored.sends.push_back({std::move(combine.sources), std::move(combine.blocks)});
     }
@@ -40,6 +73,7 @@ Lane reversed(Lane lane) {
 }
 
 Lane reversed_reducing(Lane lane) {
+  if (!lane.rounds.empty()) lane.completes = origins_in(lane);
   lane = reversed(std::move(lane));
   for (Round& round : lane.rounds) {
     for (Combine& combine : round.combines) {
@@ -51,6 +85,8 @@ Lane reversed_reducing(Lane lane) {
 }
 
 Lane without_data(Lane lane) {
+  lane.width = 1;
+  lane.completes.reset();
   for (Round& round : lane.rounds) {
     for (Send& send : round.sends) send.blocks.clear();
     for (Combine& combine : round.combines) combine.blocks.clear();
@@ -58,50 +94,73 @@ Lane without_data(Lane lane) {
   return lane;
 }
 
-Lane relabelled(Lane lane, const std::vector<int>& ranks, const std::vector<Blocks>& blocks) {
-  lane.rank = ranks[lane.rank];
-  lane.width *= count_of(std::ranges::max(blocks, {}, &Blocks::size));
+Lane sparing(int rank, Lane lane) {
   for (Round& round : lane.rounds) {
-    for (Send& send : round.sends) {
-      for (int& peer : send.peers) peer = ranks[peer];
-      send.blocks = expand(send.blocks, blocks);
-    }
-    for (Combine& combine : round.combines) {
-      for (int& source : combine.sources) source = ranks[source];
-      combine.blocks = expand(combine.blocks, blocks);
-    }
+    if (lane.rank == rank) round.combines.clear();
+    for (Send& send : round.sends) std::erase(send.peers, rank);
+    std::erase_if(round.sends, [](const Send& send) { return send.peers.empty(); });
   }
   return lane;
 }
 
-Lane along(const std::vector<int>& sides, int dimension, int rank, int blocks,
-           const LineAlgorithm& algorithm) {
-  const int side = sides[dimension];
-  const int stride = std::reduce(sides.begin(), sides.begin() + dimension, 1, std::multiplies{});
-  const int place = rank / stride % side;
-  const int first_block = rank % std::min(stride, blocks);
-
-  std::vector<int> line(side);
-  std::vector<Blocks> groups(side);
-  for (int j = 0; j < side; ++j) {
-    line[j] = rank + (j - place) * stride;
-    for (int block = first_block + j * stride; block < blocks; block += side * stride) {
-      groups[j].push_back(block);
-    }
-  }
-  return relabelled(algorithm(place, side), line, groups);
+Lane only_if(bool takes_part, Lane lane) {
+  if (takes_part) return lane;
+  std::ranges::fill(lane.rounds, Round{});
+  if (lane.completes) lane.completes->clear();
+  return lane;
 }
 
-std::vector<Lane> over_lanes(const std::vector<Placement>& placements, int rank,
-                             const LineAlgorithm& algorithm) {
-  std::vector<Lane> lanes;
-  for (const Placement& order : placements) {
-    std::vector<Blocks> blocks;
-    for (const int owner : order) blocks.push_back({owner});
-    const auto place = static_cast<int>(std::ranges::find(order, rank) - order.begin());
-    lanes.push_back(relabelled(algorithm(place, count_of(order)), order, blocks));
+Lane padded(Lane lane, int rounds) {
+  lane.rounds.resize(rounds);
+  return lane;
+}
+
+Lane holding(int blocks, Lane lane) {
+  lane.width = std::max(lane.width, ceil_div(blocks, kScratchPerWidth));
+  return lane;
+}
+
+Lane acknowledged(const Lane& lane) {
+  Lane paced{lane.rank};
+  for (size_t round = 0; round < lane.rounds.size(); ++round) {
+    if (round > 0) {
+      paced = then(std::move(paced), without_data(reversed(one_round_of(lane, round - 1))));
+    }
+    paced = then(std::move(paced), one_round_of(lane, round));
   }
-  return lanes;
+  return paced;
+}
+
+Lane with_barriers(const Lane& lane, int count, const Lane& barrier) {
+  const int64_t rounds = count_of(lane.rounds);
+  const int64_t runs = std::min<int64_t>(rounds, int64_t{count} + 1);
+  Lane paced{.rank = lane.rank, .completes = lane.completes};
+  for (int64_t round = 0; round < rounds; ++round) {
+    const bool starts_a_run = round > 0 && round * runs / rounds != (round - 1) * runs / rounds;
+    if (starts_a_run) paced = then(std::move(paced), barrier);
+    paced = then(std::move(paced), one_round_of(lane, round));
+  }
+  return paced;
+}
+
+Lane renamed(Lane lane, std::span<const int> ranks, const std::function<int(int)>& block) {
+  return rewritten(std::move(lane), ranks,
+                   [&](Blocks& blocks) { std::ranges::transform(blocks, blocks.begin(), block); });
+}
+
+Lane relabelled(Lane lane, std::span<const int> ranks, const std::vector<Blocks>& blocks) {
+  lane.width *= count_of(*std::ranges::max_element(blocks, {}, &Blocks::size));
+  return rewritten(std::move(lane), ranks, [&](Blocks& named) {
+    Blocks expanded;
+    for (const int block : named) {
+      expanded.insert(expanded.end(), blocks[block].begin(), blocks[block].end());
+    }
+    named = std::move(expanded);
+  });
+}
+
+Lane on_ranks(std::span<const int> order, Lane lane) {
+  return renamed(std::move(lane), order, [&](int block) { return order[block]; });
 }
 
 }  // namespace meshccl

@@ -2,16 +2,11 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "schedule/schedule.h"
 
 namespace meshccl {
-
-// An algorithm on a line of ranks: gives the lane of one of them.
-using LineAlgorithm = std::function<Lane(int rank, int ranks)>;
-
-// A rank's place on each of several rings or meshes: order[place] is the rank at that place.
-using Placement = std::vector<int>;
 
 Lane then(Lane first, Lane second);
 
@@ -25,17 +20,31 @@ Lane reversed_reducing(Lane lane);
 // The same messages as tokens: an all-reduce becomes a barrier.
 Lane without_data(Lane lane);
 
+// With no message to `rank`, which has everything already.
+Lane sparing(int rank, Lane lane);
+
+// The lane of a rank that sits it out unless it `takes_part`.
+Lane only_if(bool takes_part, Lane lane);
+
+// With idle rounds at its end, to keep step with longer lanes of other ranks.
+Lane padded(Lane lane, int rounds);
+
+// Wide enough that any rank may keep so many blocks in scratch.
+Lane holding(int blocks, Lane lane);
+
+// Each round but the last is answered with tokens, so that a sender serves one peer at a time.
+Lane acknowledged(const Lane& lane);
+
+// With `count` copies of `barrier` spread evenly between its rounds; at most one after each.
+Lane with_barriers(const Lane& lane, int count, const Lane& barrier);
+
+// Renames rank i to ranks[i], and block i to block(i).
+Lane renamed(Lane lane, std::span<const int> ranks, const std::function<int(int)>& block);
+
 // Renames rank i to ranks[i], and block i to all of blocks[i].
-Lane relabelled(Lane lane, const std::vector<int>& ranks, const std::vector<Blocks>& blocks);
+Lane relabelled(Lane lane, std::span<const int> ranks, const std::vector<Blocks>& blocks);
 
-// Runs `algorithm` along one dimension of a mesh whose first dimension varies fastest. Block
-// numbers are read as mesh coordinates too: the line's block j stands for those of the `blocks`
-// that match `rank` in earlier dimensions and have j in this one.
-Lane along(const std::vector<int>& sides, int dimension, int rank, int blocks,
-           const LineAlgorithm& algorithm);
-
-// One lane for each placement, for an algorithm in which block i belongs to rank i.
-std::vector<Lane> over_lanes(const std::vector<Placement>& placements, int rank,
-                             const LineAlgorithm& algorithm);
+// Moves an algorithm in which block i belongs to rank i onto these ranks, in this order.
+Lane on_ranks(std::span<const int> order, Lane lane);
 
 }  // namespace meshccl

@@ -2,149 +2,226 @@
 
 #include <algorithm>
 #include <limits>
-#include <map>
-#include <ranges>
-#include <set>
+#include <utility>
 
 #include "base/numbers.h"
-#include "schedule/binding.h"
+#include "schedule/sample.h"
 
 namespace meshccl {
 namespace {
 
-constexpr int kMostPricedRanks = 32;
+using enum Collective;
 
-// Stands in for the size of a call whose ranks do not know each other's sizes.
-constexpr size_t kAssumedBytes = 64 * kKiB;
+// What one rank's messages, in one direction, cost before their bytes.
+struct StartUp {
+  double latency = 0;
+  double per_message = 0;
 
-// A large group is priced by the root's host and the last rank; other hosts do no more than those.
-std::set<int> ranks_to_price(const Problem& problem, const Topology& topology) {
-  const bool all = problem.ranks <= kMostPricedRanks;
-  std::vector<int> ranks = all ? sequence(0, problem.ranks) : topology.ranks_beside(problem.root);
-  if (count_of(ranks) > kMostPricedRanks) ranks.resize(kMostPricedRanks / 4);
-  std::set<int> chosen(ranks.begin(), ranks.end());
-  chosen.insert({problem.root, problem.ranks - 1});
-  return chosen;
-}
-
-// What one rank or host sends, or what it receives, over one kind of link in one round.
-struct Traffic {
-  int messages = 0;
-  int blocks = 0;
-
-  void add(const Blocks& message) {
-    messages += 1;
-    blocks += count_of(message);
+  void add(const Route& route) {
+    latency = std::max(latency, route.latency);
+    per_message += route.per_message;
   }
 
-  void raise_to(const Traffic& other) {
-    messages = std::max(messages, other.messages);
-    blocks = std::max(blocks, other.blocks);
-  }
+  double seconds() const { return latency + per_message; }
 };
 
-struct Port {
-  Traffic out;
-  Traffic in;
-};
+// All that a price depends on in one rank's round. A large group's schedules would not fit in
+// memory.
+struct Outline {
+  struct Message {
+    int peer;
+    int blocks;
+  };
 
-// The heaviest loads of one round, over all the ranks seen so far.
-class RoundLoad {
- public:
-  void add(int rank, const std::vector<const Round*>& lanes, const Topology& topology) {
-    Port local;
-    Port& network = host_ports_[topology.host_of_rank[rank]];
-    const auto port = [&](int peer) -> Port& {
-      return topology.same_host(rank, peer) ? local : network;
-    };
-    int reduced = 0;
-    for (const Round* round : lanes) {
-      for (const Send& send : round->sends) {
-        for (const int peer : send.peers) port(peer).out.add(send.blocks);
-      }
-      for (const Combine& combine : round->combines) {
-        reduced += (count_of(combine.sources) - 1) * count_of(combine.blocks);
-        for (const int source : combine.sources) {
-          if (source != rank) port(source).in.add(combine.blocks);
-        }
+  std::vector<Message> sent;
+  std::vector<Message> received;
+  int reduced_blocks = 0;
+
+  void add(const Round& round, int rank) {
+    for (const Send& send : round.sends) {
+      for (const int peer : send.peers) sent.push_back({peer, count_of(send.blocks)});
+    }
+    for (const Combine& combine : round.combines) {
+      reduced_blocks += (count_of(combine.sources) - 1) * count_of(combine.blocks);
+      for (const int source : combine.sources) {
+        if (source != rank) received.push_back({source, count_of(combine.blocks)});
       }
     }
-    local_.raise_to(local.out);
-    local_.raise_to(local.in);
-    network_.raise_to(network.out);
-    network_.raise_to(network.in);
-    reduced_blocks_ = std::max(reduced_blocks_, reduced);
+  }
+};
+
+// Prices rounds one after another, in blocks rather than bytes.
+class Meter {
+ public:
+  Meter(const Topology& topology, const Sample& sample)
+      : topology_(topology), sample_(sample), blocks_on_wire_(topology.wire_count()) {}
+
+  void add(int rank, const Outline& round) {
+    StartUp sending;
+    for (const auto [peer, blocks] : round.sent) {
+      topology_.find_route(rank, peer, route_);
+      sending.add(route_);
+      load(route_.leaving, rank, blocks);
+    }
+    StartUp receiving;
+    for (const auto [peer, blocks] : round.received) {
+      topology_.find_route(peer, rank, route_);
+      receiving.add(route_);
+      load(route_.arriving, rank, blocks);
+    }
+    start_up_ = std::max({start_up_, sending.seconds(), receiving.seconds()});
+    reduced_blocks_ = std::max(reduced_blocks_, round.reduced_blocks);
   }
 
-  double fixed_seconds(const Topology& topology) const {
-    const auto start_up = [](const Traffic& traffic, const Link& link) {
-      return traffic.messages == 0 ? 0 : link.latency + link.per_message * traffic.messages;
-    };
-    return std::max(start_up(local_, topology.local), start_up(network_, topology.network));
-  }
-
-  double seconds_per_block_byte(const Topology& topology) const {
-    return std::max(local_.blocks * topology.local.seconds_per_byte,
-                    network_.blocks * topology.network.seconds_per_byte) +
-           reduced_blocks_ * topology.reduce_seconds_per_byte;
+  Cost finish_round() {
+    double busiest = 0;
+    for (const int wire : loaded_) {
+      const double blocks = std::exchange(blocks_on_wire_[wire], 0);
+      busiest = std::max(busiest, blocks * topology_.wire(wire).seconds_per_byte);
+    }
+    loaded_.clear();
+    const double reducing =
+        std::exchange(reduced_blocks_, 0) * topology_.medium().reduce_seconds_per_byte;
+    return {std::exchange(start_up_, 0), busiest + reducing};
   }
 
  private:
-  std::map<int, Port> host_ports_;
-  Traffic local_;
-  Traffic network_;
+  void load(std::span<const int> wires, int rank, int blocks) {
+    for (const int wire : wires) {
+      if (blocks_on_wire_[wire] == 0) loaded_.push_back(wire);
+      blocks_on_wire_[wire] += sample_.weight(rank, wire) * blocks;
+    }
+  }
+
+  const Topology& topology_;
+  const Sample& sample_;
+  Route route_;
+  std::vector<double> blocks_on_wire_;
+  std::vector<int> loaded_;
+  double start_up_ = 0;
   int reduced_blocks_ = 0;
 };
 
-// Its bandwidth is published as that of the busiest link, as nccl-tests defines it.
-Cost price_nccl(const Problem& problem, const Link& link) {
-  const double others = 1 - 1.0 / problem.ranks;
-  const double shots = problem.collective == Collective::all_reduce ? 2 : 1;
-  const double share = has_root(problem.collective) ? 1 : shots * others;
-  return {link.latency, share * link.seconds_per_byte};
+// The bytes that must cross the border of a part of the group, one way, for each of the vector's.
+double share_to_cross(const Problem& problem, int ranks_inside) {
+  const double outside = 1 - 1.0 * ranks_inside / problem.ranks;
+  if (problem.collective == barrier) return 0;
+  if (problem.collective == all_to_all) return ranks_inside * outside;
+  return is_cut_freely(problem.collective) ? 1 : outside;
+}
+
+// In an all-reduce, each element takes 2 (parts - 1) messages between the parts.
+double seconds_per_byte_between_hosts(const Problem& problem, const Topology& topology) {
+  const Placement& placement = topology.placement();
+  const Partition& hosts = placement.hosts;
+  if (hosts.count() == 1) return 0;
+  const bool is_root_alone = has_root(problem.collective) && !is_cut_freely(problem.collective);
+  double slowest = 0;
+  double total_speed = 0;
+  for (int host = 0; host < hosts.count(); ++host) {
+    if (is_root_alone && host != hosts.run_of(placement.place_of[problem.root])) continue;
+    const double of_host =
+        topology.least_seconds_per_byte_off_host(placement.rank_at[hosts.first(host)]);
+    slowest = std::max(slowest, share_to_cross(problem, hosts.size(host)) * of_host);
+    total_speed += 1 / of_host;
+  }
+  const int messages = problem.collective == all_reduce ? 2 * (hosts.count() - 1) : 0;
+  return std::max(slowest, messages / total_speed);
+}
+
+double seconds_per_byte_to_move(const Problem& problem, const Topology& topology, double of_rank) {
+  const double share =
+      problem.collective == all_reduce ? 2 - 2.0 / problem.ranks : share_to_cross(problem, 1);
+  return std::max(share * of_rank, seconds_per_byte_between_hosts(problem, topology));
+}
+
+// Across hosts it has trees, whose hops are inside one kernel.
+Cost price_nccl(const Problem& problem, const Topology& topology) {
+  constexpr double kHopSeconds = 5e-6;  // an estimate
+  const Link nccl = topology.nccl();
+  const int hops =
+      ceil_log2(topology.placement().hosts.count()) * (problem.collective == all_reduce ? 2 : 1);
+  return {nccl.latency + std::max(hops - 1, 0) * kHopSeconds,
+          seconds_per_byte_to_move(problem, topology, nccl.seconds_per_byte)};
 }
 
 }  // namespace
 
 Cost price(const Spec& spec, const Problem& problem, const Topology& topology) {
-  if (!has_schedule(spec)) return price_nccl(problem, topology.nccl);
-  std::vector<RoundLoad> loads;
-  int shares = 0;  // of the vector: one for each block in each lane
-  for (const int rank : ranks_to_price(problem, topology)) {
-    const Schedule schedule = build_schedule(spec, problem, rank);
-    shares = schedule.blocks * count_of(schedule.lanes);
-    for (size_t round = 0;; ++round) {
-      std::vector<const Round*> lanes;
-      for (const Lane& lane : schedule.lanes) {
-        if (round < lane.rounds.size()) lanes.push_back(&lane.rounds[round]);
-      }
-      if (lanes.empty()) break;
-      if (round == loads.size()) loads.emplace_back();
-      loads[round].add(rank, lanes, topology);
+  if (!has_schedule(spec)) return price_nccl(problem, topology);
+  const Sample sample(topology, problem.root);
+  std::vector<std::vector<Outline>> outlines;  // by rank, then by round
+  Schedule schedule;
+  for (const int rank : sample.ranks()) {
+    schedule = build_schedule(spec, problem, topology, rank, Detail::sketch);
+    std::vector<Outline>& rounds = outlines.emplace_back(schedule.lanes[0].rounds.size());
+    for (const Lane& lane : schedule.lanes) {
+      for (size_t round = 0; round < rounds.size(); ++round)
+        rounds[round].add(lane.rounds[round], rank);
     }
   }
+
+  const int shares = std::max(schedule.blocks, 1) * count_of(schedule.lanes);
+  Meter meter(topology, sample);
   Cost cost;
-  for (const RoundLoad& load : loads) {
-    cost.fixed_seconds += load.fixed_seconds(topology);
-    if (shares > 0) cost.seconds_per_byte += load.seconds_per_block_byte(topology) / shares;
+  for (size_t round = 0; round < outlines[0].size(); ++round) {
+    for (size_t i = 0; i < outlines.size(); ++i) meter.add(sample.ranks()[i], outlines[i][round]);
+    const Cost once = meter.finish_round();
+    const int repeats = schedule.lanes[0].rounds[round].repeats;
+    cost.fixed_seconds += repeats * once.fixed_seconds;
+    cost.seconds_per_byte += repeats * once.seconds_per_byte / shares;
   }
   return cost;
 }
 
+// A rank may send many messages in a round, but each at most doubles the ranks that have heard.
+Cost lower_bound(const Problem& problem, const Topology& topology) {
+  const int ranks = problem.ranks;
+  if (ranks == 1) return {};
+  const Medium& medium = topology.medium();
+  const double latency = topology.spans_hosts() ? medium.network.latency : medium.local.latency;
+  double of_rank = std::numeric_limits<double>::infinity();
+  for (int rank = 0; rank < ranks; ++rank) {
+    of_rank = std::min(of_rank, topology.least_seconds_per_byte(rank));
+  }
+  const double reduced = reduces(problem.collective) ? 1 - 1.0 / ranks : 0;
+  return {latency + ceil_log2(ranks) * medium.local.per_message,
+          seconds_per_byte_to_move(problem, topology, of_rank) +
+              reduced * medium.reduce_seconds_per_byte};
+}
+
+std::string_view Limits::refusal(const Spec& spec) const {
+  if (has_splits && !serves_splits(spec)) {
+    return "it forwards blocks, whose sizes the ranks do not know in a call with split sizes or "
+           "lists";
+  }
+  return has_schedule(spec) ? "" : nccl_refusal;
+}
+
 PriceList::PriceList(Collective collective, const Topology& topology)
-    : specs_(candidate_algorithms(collective, topology)), by_size_(sizes_are_shared(collective)) {
+    : specs_(candidate_algorithms(collective, topology)) {
   for (const Spec& spec : specs_) {
     costs_.push_back(price(spec, {collective, topology.ranks()}, topology));
   }
 }
 
-size_t PriceList::cheapest(size_t bytes, bool allows_nccl) const {
-  const auto seconds = [&](size_t index) {
-    if (!allows_nccl && !has_schedule(specs_[index]))
-      return std::numeric_limits<double>::infinity();
-    return costs_[index].seconds(by_size_ ? bytes : kAssumedBytes);
-  };
-  return std::ranges::min(std::views::iota(size_t{0}, costs_.size()), {}, seconds);
+const Cost* PriceList::find(const Spec& spec) const {
+  const auto found = std::ranges::find(specs_, spec.text(), &Spec::text);
+  return found == specs_.end() ? nullptr : &costs_[found - specs_.begin()];
+}
+
+// With splits just one candidate is left, so the ranks agree though their sizes differ.
+size_t PriceList::cheapest(size_t bytes, const Limits& limits) const {
+  constexpr double kRoundingError = 1e-9;
+  size_t best = 0;
+  double least = std::numeric_limits<double>::infinity();
+  for (size_t index = 0; index < specs_.size(); ++index) {
+    const double seconds = costs_[index].seconds(bytes);
+    if (seconds >= least * (1 - kRoundingError) || !limits.refusal(specs_[index]).empty()) continue;
+    best = index;
+    least = seconds;
+  }
+  return best;
 }
 
 }  // namespace meshccl

@@ -14,21 +14,34 @@ struct Cost {
   }
 };
 
-// Each round costs what its busiest port takes to send or to receive, plus its longest reduction.
+// Each round costs the start-ups of its busiest rank, the bytes on its busiest link, and its
+// longest reduction. Messages that share a link add up on it.
 Cost price(const Spec& spec, const Problem& problem, const Topology& topology);
+
+// No schedule is priced lower: Chan's bounds, for the links that this topology has.
+Cost lower_bound(const Problem& problem, const Topology& topology);
+
+// What a call rules out.
+struct Limits {
+  bool has_splits = false;        // an all-to-all in which a rank knows its own sizes only
+  std::string_view nccl_refusal;  // why NCCL's own collective cannot serve; empty if it can
+
+  // Why `spec` cannot serve; empty if it can.
+  std::string_view refusal(const Spec& spec) const;
+};
 
 // The candidates for one collective, priced once. Every rank builds the same.
 class PriceList {
  public:
   PriceList(Collective collective, const Topology& topology);
 
-  const std::vector<Spec>& specs() const { return specs_; }
-  size_t cheapest(size_t bytes, bool allows_nccl = true) const;  // an index into specs()
+  const Specs& specs() const { return specs_; }
+  const Cost* find(const Spec& spec) const;                        // null if it is no candidate
+  size_t cheapest(size_t bytes, const Limits& limits = {}) const;  // an index into specs()
 
  private:
-  std::vector<Spec> specs_;
+  Specs specs_;
   std::vector<Cost> costs_;
-  bool by_size_;
 };
 
 }  // namespace meshccl

@@ -1,27 +1,36 @@
 // What a file in algorithms/ provides.
 #pragma once
 
+#include <functional>
+
+#include "base/numbers.h"
 #include "schedule/collective.h"
 #include "schedule/schedule.h"
 #include "schedule/spec.h"
-#include "topo/topology.h"
+#include "topo/placement.h"
 
 namespace meshccl {
 
-// The one algorithm that is not ours. It serves CUDA tensors alone.
-constexpr std::string_view kNccl = "nccl";
+// One rank's part in a problem. Ranks, the root and the owners of blocks are numbered by their
+// places, so neighbours in number are neighbours in the machine.
+struct Role {
+  Collective collective;
+  int ranks;
+  int root;
+  int rank;
+  const Placement& placement;
+  bool is_sketch;  // it is only to be priced, so one round may stand for many
+};
 
-inline bool has_schedule(const Spec& spec) {
-  return spec.name() != kNccl;
-}
+using Specs = std::vector<Spec>;
 
-// A family without parameters sets the first three members only.
+// A family that has no parameters, and serves any rank count, sets the first three members only.
 struct Family {
   std::string name;
   std::vector<Collective> collectives;
 
   // One rank's schedule, for a spec that `fit` returned.
-  Schedule (*build)(const Spec& spec, const Problem& problem, int rank);
+  Schedule (*build)(const Spec& spec, const Role& role);
 
   std::vector<std::string> parameters{};
 
@@ -31,14 +40,24 @@ struct Family {
   // Narrows `collectives` for some parameter values.
   bool (*implements)(const Spec& spec, Collective collective) = nullptr;
 
-  // The one spelling of `spec` at this rank count; throws a UsageError if it does not fit.
-  Spec (*fit)(const Spec& spec, int ranks) = nullptr;
+  // The one spelling of `spec` for this case; throws a UsageError if it does not fit.
+  Spec (*fit)(const Spec& spec, Collective collective, const Placement& placement) = nullptr;
 
-  // Every spec that serves the case.
-  std::vector<Spec> (*variants)(Collective collective, int ranks) = nullptr;
+  // The specs to list, of which those that do not fit are left out. Just the name by default.
+  Specs (*variants)(Collective collective, int ranks) = nullptr;
 
-  // The few that are worth pricing; all variants by default.
-  std::vector<Spec> (*candidates)(Collective collective, const Topology& topology) = nullptr;
+  // The few that are worth pricing, if any are.
+  Specs (*candidates)(Collective collective, const Placement& placement) = nullptr;
+
+  // Whether its all-to-all passes blocks through other ranks, which then must know their sizes.
+  bool forwards = false;
+
+  // Whether it works on the ranks as they were started, not on their places.
+  bool (*is_in_rank_order)(const Spec& spec) = nullptr;
 };
+
+inline int ranks_of(const Placement& placement) {
+  return count_of(placement.rank_at);
+}
 
 }  // namespace meshccl

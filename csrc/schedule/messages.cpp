@@ -1,5 +1,7 @@
 #include "schedule/messages.h"
 
+#include "schedule/sample.h"
+
 namespace meshccl {
 namespace {
 
@@ -10,10 +12,10 @@ size_t share(size_t bytes, size_t index, size_t count) {
 }  // namespace
 
 std::vector<std::vector<ListedMessage>> list_messages(const Spec& spec, const Problem& problem,
-                                                      size_t bytes) {
+                                                      const Topology& topology, size_t bytes) {
   std::vector<std::vector<ListedMessage>> rounds;
   for (int rank = 0; rank < problem.ranks; ++rank) {
-    const auto [blocks, lanes] = build_schedule(spec, problem, rank);
+    const auto [blocks, lanes] = build_schedule(spec, problem, topology, rank);
     for (size_t lane = 0; lane < lanes.size(); ++lane) {
       if (rounds.size() < lanes[lane].rounds.size()) rounds.resize(lanes[lane].rounds.size());
       for (size_t round = 0; round < lanes[lane].rounds.size(); ++round) {
@@ -28,6 +30,21 @@ std::vector<std::vector<ListedMessage>> list_messages(const Spec& spec, const Pr
     }
   }
   return rounds;
+}
+
+size_t estimate_messages(const Spec& spec, const Problem& problem, const Topology& topology) {
+  const Sample sample(topology, problem.root);
+  double messages = 0;
+  for (const int rank : sample.ranks()) {
+    for (const Lane& lane : build_schedule(spec, problem, topology, rank, Detail::sketch).lanes) {
+      for (const Round& round : lane.rounds) {
+        for (const Send& send : round.sends) {
+          messages += sample.weight(rank) * round.repeats * count_of(send.peers);
+        }
+      }
+    }
+  }
+  return static_cast<size_t>(messages);
 }
 
 }  // namespace meshccl

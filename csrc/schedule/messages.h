@@ -13,6 +13,9 @@ struct ListedMessage {
 
 // Round by round, with the lanes side by side, for a vector of `bytes` cut as evenly as can be.
 std::vector<std::vector<ListedMessage>> list_messages(const Spec& spec, const Problem& problem,
-                                                      size_t bytes);
+                                                      const Topology& topology, size_t bytes);
+
+// About how many those are, without listing them.
+size_t estimate_messages(const Spec& spec, const Problem& problem, const Topology& topology);
 
 }  // namespace meshccl

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/numbers.h"
 
@@ -150,17 +151,13 @@ void mark_replies(PlanLane& lane) {
   }
 }
 
-// An output block that is last written by a reduction is complete there. One that is last written
-// by a copy was completed by another rank.
-void mark_last_combines(PlanLane& lane, const Plan& plan) {
-  std::vector<bool> is_written_later(plan.blocks.size());
+void mark_last_combines(PlanLane& lane, const Blocks& completes, const Plan& plan) {
+  std::unordered_set<int> unmarked(completes.begin(), completes.end());
   for (PlanRound& round : std::views::reverse(lane)) {
     for (Step& combine : round.combines) {
+      if (combine.ranks.size() == 1) continue;
       for (Move& move : combine.moves) {
-        const bool is_result =
-            plan.blocks[move.block].output_index >= 0 && !is_written_later[move.block];
-        if (is_result && combine.ranks.size() > 1) move.scaling = Scaling::last_combine;
-        is_written_later[move.block] = true;
+        if (unmarked.erase(plan.blocks[move.block].id) > 0) move.scaling = Scaling::last_combine;
       }
     }
   }
@@ -179,13 +176,14 @@ Plan make_plan(const Schedule& schedule, const Problem& problem, bool premultipl
   // The scaled input may fill a scratch slot for every block.
   if (premultiply) plan.width = std::max(plan.width, ceil_div(schedule.blocks, kScratchPerWidth));
 
-  for (PlanLane& lane : plan.lanes) {
+  for (size_t index = 0; index < plan.lanes.size(); ++index) {
+    PlanLane& lane = plan.lanes[index];
     if (premultiply) prepend_premultiply(lane, plan);
     add_local_copy(lane, plan);
     plan.scratch_slots = std::max(plan.scratch_slots, assign_places(lane, plan));
     mark_overwrites(lane, plan);
     mark_replies(lane);
-    mark_last_combines(lane, plan);
+    mark_last_combines(lane, schedule.lanes[index].completes.value_or(Blocks{}), plan);
   }
   return plan;
 }

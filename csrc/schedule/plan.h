@@ -50,11 +50,9 @@ struct PlanBlock {
   int id = 0;             // as the schedule numbers it
   int input_index = -1;   // its position in this rank's input, if it is there
   int output_index = -1;  // likewise
-};
 
-// A plan has at most this many scratch slots for each block of its width. Slices are sized by
-// the width, so scratch is bounded by a few messages.
-constexpr int kScratchPerWidth = 3;
+  bool passes_through() const { return input_index < 0 && output_index < 0; }
+};
 
 struct Plan {
   Problem problem;
@@ -63,7 +61,8 @@ struct Plan {
   int width = 1;   // the same on every rank
   int degree = 1;  // likewise
   int scratch_slots = 0;
-  std::vector<PlanBlock> blocks{};  // those that this rank touches
+  std::vector<PlanBlock>
+      blocks{};  // that this rank touches; those that only pass through come last
   std::vector<PlanLane> lanes{};
 };
 

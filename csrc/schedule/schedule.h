@@ -4,6 +4,7 @@
 // value of each block; plan.h works out where that value lives.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 namespace meshccl {
@@ -28,10 +29,15 @@ struct Combine {
 struct Round {
   std::vector<Send> sends;
   std::vector<Combine> combines;
+  int repeats = 1;  // in a sketch, which is only priced, it may stand for a run of like rounds
 
   void send(int peer, Blocks blocks) { sends.push_back({{peer}, std::move(blocks)}); }
   void receive(int peer, Blocks blocks) { combines.push_back({std::move(blocks), {peer}}); }
 };
+
+// A rank may hold this many blocks in scratch for each block of its lane's width. Slices are sized
+// by the width, so scratch is bounded by a few messages.
+constexpr int kScratchPerWidth = 3;
 
 // One rank's rounds. A rank that sits a round out has an empty one.
 struct Lane {
@@ -39,6 +45,10 @@ struct Lane {
   int width = 1;   // no message of any rank has more blocks; slices are sized by it
   int degree = 1;  // in no round does any rank hear from, or send to, more peers
   std::vector<Round> rounds{};
+
+  // Set, on every rank, if the lane reduces: the blocks whose reduction ends on this rank, which is
+  // where AVG divides.
+  std::optional<Blocks> completes{};
 };
 
 // Lanes run side by side, each on its own share of every block.

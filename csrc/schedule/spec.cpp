@@ -1,11 +1,21 @@
 #include "schedule/spec.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/error.h"
 #include "base/text.h"
 
 namespace meshccl {
+namespace {
+
+// A number loses its leading zeros, so that it has one spelling.
+std::string_view plainly(std::string_view value) {
+  if (value.find_first_not_of("0123456789") != std::string_view::npos) return value;
+  return value.substr(std::min(value.find_first_not_of('0'), value.size() - 1));
+}
+
+}  // namespace
 
 Spec::Spec(std::string name, Parameters parameters)
     : name_(std::move(name)), parameters_(std::move(parameters)), text_(name_) {
@@ -35,10 +45,24 @@ Spec Spec::parse(std::string_view text) {
     const auto sides = split(pair, '=');
     expect(sides.size() == 2 && !sides[0].empty() && !sides[1].empty(),
            concat("'", pair, "' is not key=value"));
-    const bool is_new = parameters.emplace(sides[0], sides[1]).second;
+    const bool is_new = parameters.emplace(sides[0], plainly(sides[1])).second;
     expect(is_new, concat(sides[0], " is given twice"));
   }
   return Spec(name, std::move(parameters));
+}
+
+std::string_view Spec::word(const std::string& key,
+                            std::initializer_list<std::string_view> words) const {
+  if (!has(key)) return *words.begin();
+  const auto* found = std::ranges::find(words, parameters_.at(key));
+  require(found != words.end(), text_, ": ", key, " is one of ", join(words, ", "));
+  return *found;
+}
+
+Spec Spec::without_default(const std::string& key, std::string_view value) const {
+  Parameters kept = parameters_;
+  if (has(key) && kept.at(key) == value) kept.erase(key);
+  return Spec(name_, std::move(kept));
 }
 
 std::vector<int> Spec::numbers(const std::string& key) const {

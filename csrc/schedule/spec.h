@@ -21,6 +21,15 @@ class Spec {
   const Parameters& parameters() const { return parameters_; }
   const std::string& text() const { return text_; }
 
+  bool has(const std::string& key) const { return parameters_.contains(key); }
+
+  // A parameter that is one of some words; the first of them if it is absent.
+  std::string_view word(const std::string& key,
+                        std::initializer_list<std::string_view> words) const;
+
+  // Spelled without that parameter, if it has that value.
+  Spec without_default(const std::string& key, std::string_view value) const;
+
   // A parameter such as `2x4`; empty if it is absent.
   std::vector<int> numbers(const std::string& key) const;
   int number(const std::string& key, int fallback) const;

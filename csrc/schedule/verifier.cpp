@@ -271,6 +271,12 @@ void check_shapes(std::span<const Plan> plans) {
                        concat("rank ", rank, " differs from rank 0 in its blocks, ",
                               "width, degree, lanes or number of rounds"));
     }
+    const auto keeps_step = [&](const PlanLane& lane) {
+      return lane.size() == plan.lanes[0].size();
+    };
+    if (!std::ranges::all_of(plan.lanes, keeps_step)) {
+      throw FlawedPlan(Flaw::malformed, "the lanes differ in their number of rounds; pad them");
+    }
     if (plan.scratch_slots > kScratchPerWidth * plan.width) {
       throw FlawedPlan(Flaw::malformed, concat("rank ", rank, " needs ", plan.scratch_slots,
                                                " scratch slots; declare a greater width"));

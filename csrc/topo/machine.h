@@ -26,7 +26,7 @@ enum class PartKind : uint8_t {
 struct Part {
   PartKind kind = PartKind::host;
   int parent = -1;  // an earlier part
-  int number = -1;  // as the system numbers sockets, nodes and GPUs
+  int number = -1;  // as the system numbers sockets, nodes and GPUs, or a matrix its NICs
   std::string name{};
   std::string bus_id{};  // as in 0000:3b:00.0
   std::vector<int> cpus{};

@@ -34,7 +34,6 @@ struct Api {
 
   Entry<> init{"nvmlInit_v2"};
   Entry<> shutdown{"nvmlShutdown"};
-  Entry<const char*, Device*> device_at{"nvmlDeviceGetHandleByPciBusId_v2"};
   Entry<unsigned*> device_count{"nvmlDeviceGetCount_v2"};
   Entry<unsigned, Device*> device_numbered{"nvmlDeviceGetHandleByIndex_v2"};
   Entry<Device, PciInfo*> pci_info{"nvmlDeviceGetPciInfo_v3"};
@@ -46,9 +45,5 @@ struct Api {
   Entry<Device, unsigned, PciInfo*> remote_pci_info{"nvmlDeviceGetNvLinkRemotePciInfo_v2"};
   Entry<Device, unsigned, int*> remote_type{"nvmlDeviceGetNvLinkRemoteDeviceType"};
 };
-
-// Whether one of the GPU's links leads to an NVSwitch. False where NVML cannot say, as in some
-// virtual machines.
-bool is_on_nvswitch(const char* bus_id);
 
 }  // namespace meshccl::nvml

@@ -2,57 +2,213 @@
 
 #include <algorithm>
 
+#include "base/numbers.h"
+
 namespace meshccl {
 namespace {
 
-// Rounded from timings of forced algorithms at two ranks, on the machine of docs/performance.md.
-constexpr Link kSharedMemory{.latency = 0.3e-6, .per_message = 0.1e-6, .seconds_per_byte = 35e-12};
-constexpr double kCpuReduceSecondsPerByte = 20e-12;
+constexpr int away_from(int node) {
+  return 2 * node;
+}
 
-// Estimates, not measurements. Those for host memory and a shared GPU, where a round costs a
-// switch between processes, are rounded from timings of hand-written kernels on an H200.
-constexpr Link kTcp{.latency = 20e-6, .per_message = 5e-6, .seconds_per_byte = 350e-12};
-constexpr Link kNcclMessages{.latency = 25e-6, .per_message = 1e-6, .seconds_per_byte = 20e-12};
-constexpr Link kPeerMemory{.latency = 2.5e-6, .per_message = 0.2e-6, .seconds_per_byte = 5e-12};
-constexpr Link kHostMemory{.latency = 5e-6, .per_message = 0.5e-6, .seconds_per_byte = 50e-12};
-constexpr Link kSharedGpu{.latency = 300e-6, .per_message = 0.2e-6, .seconds_per_byte = 15e-12};
-constexpr double kGpuReduceSecondsPerByte = 2e-12;
+constexpr int way_back(int wire) {
+  return wire + 1;
+}
 
-// Published for all-reduce on 8 H100s with NVSwitch: 15 µs, and 480 GB/s.
-constexpr Link kNcclOnNvswitch{.latency = 15e-6, .seconds_per_byte = 1 / 480e9};
-
-Link link_of(Fabric fabric) {
-  if (fabric == Fabric::host_memory) return kHostMemory;
-  return fabric == Fabric::shared_gpu ? kSharedGpu : kPeerMemory;
+Wire wire_of_speed(double bytes_per_second, double unknown_seconds_per_byte = 0) {
+  return {0, bytes_per_second > 0 ? 1 / bytes_per_second : unknown_seconds_per_byte};
 }
 
 }  // namespace
 
-bool Topology::spans_hosts() const {
-  return std::ranges::any_of(host_of_rank, [](int host) { return host != 0; });
-}
+Topology::Topology(std::vector<Seat> seats, Fabric fabric, const Network& network)
+    : seats_(std::move(seats)),
+      fabric_(fabric),
+      medium_(medium_of(fabric)),
+      tree_(seats_, network),
+      placement_(place(tree_, seats_, medium_)) {
+  // Unless the description says otherwise, a trunk is as fast as one NIC.
+  const double nic_speed = network.link_bytes_per_second > 0 ? network.link_bytes_per_second
+                                                             : seats_[0].nic.bytes_per_second;
+  Wire trunk =
+      wire_of_speed(network.trunk_bytes_per_second,
+                    wire_of_speed(nic_speed, medium_.network.seconds_per_byte).seconds_per_byte);
+  trunk.seconds = network.hop_seconds > 0 ? network.hop_seconds : kTrunkSeconds;
 
-std::vector<int> Topology::ranks_beside(int rank) const {
-  std::vector<int> beside;
-  for (int other = 0; other < ranks(); ++other) {
-    if (same_host(rank, other)) beside.push_back(other);
+  using Level = Tree::Node::Level;
+  for (int index = 0; index < count_of(tree_.nodes); ++index) {
+    const Tree::Node& node = tree_.nodes[index];
+    Wire wire = trunk;
+    if (node.level == Level::part) wire = medium_.wire_above(node.kind, node.bytes_per_second);
+    if (node.level == Level::rank) wire = {0, medium_.local.seconds_per_byte};
+    add_wires(wire, index);
   }
-  return beside;
+
+  std::map<std::pair<int, uint64_t>, int> nics;
+  for (int rank = 0; rank < ranks(); ++rank) add_exits(rank, network, nics);
+
+  first_mesh_wire_ = wire_count();
+  const int mesh_links = count_of(tree_.mesh_sides) * product_of(tree_.mesh_sides);
+  for (int link = 0; link < mesh_links; ++link) add_wires(trunk, 0);
 }
 
-Topology cpu_topology(std::vector<int> host_of_rank) {
-  return {std::move(host_of_rank), kSharedMemory, kTcp, kCpuReduceSecondsPerByte};
+int Topology::add_wires(Wire wire, int node) {
+  wires_.insert(wires_.end(), 2, {wire, node});
+  return wire_count() - 2;
 }
 
-Topology gpu_topology(Fabric fabric, std::vector<int> host_of_rank) {
-  Topology topology{std::move(host_of_rank), link_of(fabric), kNcclMessages,
-                    kGpuReduceSecondsPerByte};
-  topology.nccl = kNcclOnNvswitch;
-  if (fabric != Fabric::nvswitch) topology.nccl.seconds_per_byte = topology.local.seconds_per_byte;
-  // Across hosts our schedules run on its transport, with launches for each round.
-  if (topology.spans_hosts()) topology.nccl.latency = kNcclMessages.latency;
-  topology.nccl_may_win = fabric == Fabric::nvswitch || topology.spans_hosts();
-  return topology;
+void Topology::add_exits(int rank, const Network& network,
+                         std::map<std::pair<int, uint64_t>, int>& nics) {
+  const Seat& seat = seats_[rank];
+  const int leaf = tree_.leaf_of_rank[rank];
+  const int host = tree_.host_of_rank[rank];
+  Exits& exits = exits_.emplace_back();
+  exits.network = add_wires({0, medium_.network.seconds_per_byte}, leaf);
+
+  // TCP uses one interface of a host, where NCCL uses the nearest to each GPU.
+  const auto [nic, is_new] = nics.try_emplace({host, medium_.uses_pci ? seat.nic.id : 0});
+  const double speed =
+      network.link_bytes_per_second > 0 ? network.link_bytes_per_second : seat.nic.bytes_per_second;
+  if (is_new) nic->second = add_wires(wire_of_speed(speed, medium_.network.seconds_per_byte), host);
+  exits.nic = nic->second;
+  const int nic_depth = tree_.nodes[host].depth + (medium_.uses_pci ? seat.nic.shared_hops : 0);
+  exits.nic_node = leaf;
+  while (tree_.nodes[exits.nic_node].depth > nic_depth) {
+    exits.nic_node = tree_.nodes[exits.nic_node].parent;
+  }
+
+  if (!medium_.uses_nvlinks) return;
+  if (seat.is_on_nvswitch) {
+    exits.nvswitch = add_wires(wire_of_speed(seat.nvswitch_bytes_per_second), leaf);
+  }
+  exits.first_nvlink = wire_count();
+  for (int i = 0; i < seat.neighbour_count; ++i) {
+    add_wires(wire_of_speed(seat.neighbours[i].bytes_per_second), leaf);
+  }
+}
+
+bool Topology::spans_hosts() const {
+  return tree_.nodes[tree_.host_of_rank[0]].ranks < ranks();
+}
+
+void Topology::find_route(int source, int target, Route& route) const {
+  const int from = tree_.leaf_of_rank[source];
+  const int to = tree_.leaf_of_rank[target];
+  const bool is_local = tree_.host_of_rank[source] == tree_.host_of_rank[target];
+  const Link& link = is_local ? medium_.local : medium_.network;
+  route.leaving.clear();
+  route.arriving.clear();
+  route.latency = link.latency;
+  route.per_message = link.per_message;
+
+  if (is_local) {
+    if (!route_by_nvlink(source, target, route)) route_between(from, to, route);
+  } else {
+    const Exits& out = exits_[source];
+    const Exits& in = exits_[target];
+    route.leaving = {out.network, out.nic};
+    route.arriving = {way_back(in.network), way_back(in.nic)};
+    route_between(from, out.nic_node, route);
+    route_between(tree_.host_of_rank[source], tree_.host_of_rank[target], route);
+    route_on_mesh(tree_.place_of_rank[source], tree_.place_of_rank[target], route);
+    route_between(in.nic_node, to, route);
+  }
+  for (const auto* wires : {&route.leaving, &route.arriving}) {
+    for (const int index : *wires) route.latency += wire(index).seconds;
+  }
+}
+
+bool Topology::route_by_nvlink(int source, int target, Route& route) const {
+  if (!medium_.uses_nvlinks) return false;
+  const Exits& out = exits_[source];
+  if (const Seat::Neighbour* links = seats_[source].links_to(seats_[target])) {
+    const auto neighbour = static_cast<int>(links - seats_[source].neighbours.data());
+    route.leaving.push_back(out.first_nvlink + 2 * neighbour);
+  } else if (out.nvswitch >= 0 && exits_[target].nvswitch >= 0) {
+    route.leaving.push_back(out.nvswitch);
+    route.arriving.push_back(way_back(exits_[target].nvswitch));
+  } else {
+    return false;
+  }
+  route.leaving.push_back(away_from(tree_.leaf_of_rank[source]));
+  route.arriving.push_back(way_back(away_from(tree_.leaf_of_rank[target])));
+  return true;
+}
+
+void Topology::route_between(int from_node, int to_node, Route& route) const {
+  while (from_node != to_node) {
+    if (tree_.nodes[from_node].depth >= tree_.nodes[to_node].depth) {
+      route.leaving.push_back(away_from(from_node));
+      from_node = tree_.nodes[from_node].parent;
+    } else {
+      route.arriving.push_back(way_back(away_from(to_node)));
+      to_node = tree_.nodes[to_node].parent;
+    }
+  }
+}
+
+// One dimension after another. A link is numbered by its dimension and its lower end.
+void Topology::route_on_mesh(int from_place, int to_place, Route& route) const {
+  int stride = 1;
+  int first_wire = first_mesh_wire_;
+  for (const int side : tree_.mesh_sides) {
+    std::vector<int>& wires = stride == 1 ? route.leaving : route.arriving;
+    const int distance = to_place / stride % side - from_place / stride % side;
+    for (int hop = 0; hop < std::abs(distance); ++hop) {
+      const int next = from_place + (distance > 0 ? stride : -stride);
+      wires.push_back(first_wire + 2 * std::min(from_place, next) + (distance > 0 ? 0 : 1));
+      from_place = next;
+    }
+    stride *= side;
+    first_wire += 2 * product_of(tree_.mesh_sides);
+  }
+}
+
+double Topology::least_seconds_per_byte(int rank) const {
+  const Seat& seat = seats_[rank];
+  const double own = medium_.local.seconds_per_byte;
+  if (!medium_.uses_pci || seat.hop_count == 0) return own;
+  const Seat::Hop& gpu = seat.path().back();
+  double speed = 1 / medium_.wire_above(gpu.kind, gpu.bytes_per_second).seconds_per_byte;
+  if (medium_.uses_nvlinks) {
+    if (seat.is_on_nvswitch && seat.nvswitch_bytes_per_second == 0) return own;
+    speed += seat.nvswitch_bytes_per_second;
+    for (const Seat::Neighbour& links : seat.neighbours) speed += links.bytes_per_second;
+  }
+  return std::max(own, 1 / speed);
+}
+
+double Topology::least_seconds_per_byte_off_host(int rank) const {
+  std::map<int, double> speed_of_nic;
+  for (const int beside : tree_.ranks_under(tree_.host_of_rank[rank])) {
+    speed_of_nic[exits_[beside].nic] += 1 / medium_.network.seconds_per_byte;
+  }
+  double speed = 0;
+  for (const auto& [nic, of_ranks] : speed_of_nic) {
+    speed += std::min(of_ranks, 1 / wire(nic).seconds_per_byte);
+  }
+  return 1 / speed;
+}
+
+bool Topology::is_on_nvswitch() const {
+  return medium_.uses_nvlinks && std::ranges::all_of(seats_, &Seat::is_on_nvswitch);
+}
+
+Link Topology::nccl() const {
+  Link link = kNcclOnNvswitch;
+  if (fabric_ == Fabric::nccl) link.latency = medium_.network.latency;
+  const double nvswitch_speed = seats_[0].nvswitch_bytes_per_second;
+  if (!is_on_nvswitch()) {
+    link.seconds_per_byte = least_seconds_per_byte(0);
+  } else if (nvswitch_speed > 0) {
+    link.seconds_per_byte = 1 / nvswitch_speed;
+  }
+  return link;
+}
+
+// On NCCL's path our schedules run on its transport, with launches for each round.
+bool Topology::nccl_may_win() const {
+  return ranks() > 1 && (fabric_ == Fabric::nccl || is_on_nvswitch());
 }
 
 }  // namespace meshccl

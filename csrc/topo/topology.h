@@ -1,41 +1,83 @@
-// Where the ranks of a group sit, and what it costs them to talk.
+// A group's ranks as a graph with a latency and a bandwidth on each link, and their placement on
+// it.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <vector>
+#include <map>
+
+#include "topo/medium.h"
+#include "topo/placement.h"
 
 namespace meshccl {
 
-enum class Device : uint8_t { cpu, cuda };
-
-struct Link {
-  double latency = 0;           // α: seconds that a round waits, however many messages it has
-  double per_message = 0;       // seconds that each message adds
-  double seconds_per_byte = 0;  // β
+// The way of one message. Each wire is listed at the end of the message that is nearer to it, so
+// that the ranks near a wire account for all of its load.
+struct Route {
+  std::vector<int> leaving;
+  std::vector<int> arriving;
+  double latency = 0;
+  double per_message = 0;
 };
 
-struct Topology {
-  std::vector<int> host_of_rank;       // a host is named by its lowest rank
-  Link local;                          // within a host: each rank has a port of its own
-  Link network;                        // between hosts: a host's ranks share one port
-  double reduce_seconds_per_byte = 0;  // γ
-  Link nccl{};                         // its own collectives, each as if it were one round
-  bool nccl_may_win = false;           // by enough to be worth its memory
+class Topology {
+ public:
+  Topology(std::vector<Seat> seats, Fabric fabric, const Network& network = {});
 
-  int ranks() const { return static_cast<int>(host_of_rank.size()); }
-  bool same_host(int rank, int other) const { return host_of_rank[rank] == host_of_rank[other]; }
+  int ranks() const { return static_cast<int>(seats_.size()); }
   bool spans_hosts() const;
-  std::vector<int> ranks_beside(int rank) const;  // those on its host, itself included
+  const Medium& medium() const { return medium_; }
+  const Tree& tree() const { return tree_; }
+  const Placement& placement() const { return placement_; }
+
+  void find_route(int source, int target, Route& route) const;  // reuses its storage
+  int wire_count() const { return static_cast<int>(wires_.size()); }
+  const Wire& wire(int index) const { return wires_[index].wire; }
+  int node_served_by(int wire) const { return wires_[wire].node; }
+
+  // With all of a rank's links in use at once, and all of its host's NICs.
+  double least_seconds_per_byte(int rank) const;
+  double least_seconds_per_byte_off_host(int rank) const;
+
+  // NCCL's own collectives, each as if it were one round.
+  Link nccl() const;
+  bool nccl_may_win() const;  // by enough to be worth its memory
+
+ private:
+  // They come in pairs: an even index leads away from the node, and the next one to it.
+  struct NodeWire {
+    Wire wire;
+    int node;
+  };
+
+  // Indices of wires; -1 for none.
+  struct Exits {
+    int network = -1;
+    int nic = -1;
+    int nic_node = 0;
+    int nvswitch = -1;
+    int first_nvlink = -1;  // then one pair for each of the seat's neighbours
+  };
+
+  int add_wires(Wire wire, int node);
+  void add_exits(int rank, const Network& network, std::map<std::pair<int, uint64_t>, int>& nics);
+  bool is_on_nvswitch() const;
+
+  bool route_by_nvlink(int source, int target, Route& route) const;
+  void route_between(int from_node, int to_node, Route& route) const;
+  void route_on_mesh(int from_place, int to_place, Route& route) const;
+
+  std::vector<Seat> seats_;
+  Fabric fabric_;
+  Medium medium_;
+  Tree tree_;
+  Placement placement_;
+  std::vector<NodeWire> wires_;  // starting with those between each node and its parent
+  std::vector<Exits> exits_;
+  int first_mesh_wire_ = 0;
 };
 
-// Typical figures for CPU memory on these hosts.
-Topology cpu_topology(std::vector<int> host_of_rank);
-
-// How the GPUs within a host exchange data.
-enum class Fabric : uint8_t { peer_memory, nvswitch, host_memory, shared_gpu };
-
-// Typical figures for GPUs, with NCCL's sends and receives between hosts.
-Topology gpu_topology(Fabric fabric, std::vector<int> host_of_rank);
+// Ranks on one host, of which nothing more is known.
+inline Topology plain_topology(int ranks, Fabric fabric = Fabric::cpu_memory) {
+  return {std::vector<Seat>(ranks), fabric};
+}
 
 }  // namespace meshccl

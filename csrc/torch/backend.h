@@ -24,7 +24,8 @@ class Backend final : public c10d::Backend {
   };
 
   // Collective. Call it without the GIL.
-  Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu);
+  Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu,
+          const Whereabouts& whereabouts);
   ~Backend() override;
 
   std::shared_ptr<Communicator> communicator() const;
@@ -101,6 +102,7 @@ class Backend final : public c10d::Backend {
 
   std::atomic<Milliseconds> timeout_;
   GpuOptions gpu_options_;
+  Whereabouts whereabouts_;
   std::shared_ptr<Group> group_;
   GpuStreams streams_;
 

@@ -4,58 +4,15 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "schedule/cost.h"
-#include "schedule/messages.h"
 #include "torch/backend.h"
 #include "torch/interpreter.h"
 #include "torch/machines.h"
+#include "torch/planning.h"
 
 namespace meshccl {
 namespace {
 
 using ReleaseGil = py::call_guard<py::gil_scoped_release>;
-
-Device device_for(bool on_gpu) {
-  return on_gpu ? Device::cuda : Device::cpu;
-}
-
-std::vector<std::string> algorithm_names(std::string_view collective, int ranks, bool on_gpu) {
-  std::vector<std::string> names;
-  for (const Spec& spec : all_algorithms(collective_named(collective), ranks, device_for(on_gpu))) {
-    names.push_back(spec.text());
-  }
-  return names;
-}
-
-std::pair<std::string, double> choose_and_price(std::string_view collective, int ranks, int root,
-                                                size_t bytes, bool on_gpu,
-                                                const std::optional<std::string>& algorithm) {
-  const Problem problem{collective_named(collective), ranks, root};
-  check(problem);
-  const std::vector<int> one_host(ranks);
-  const Topology topology =
-      on_gpu ? gpu_topology(Fabric::peer_memory, one_host) : cpu_topology(one_host);
-  const auto cheapest = [&] {
-    const PriceList prices(problem.collective, topology);
-    return prices.specs()[prices.cheapest(bytes)];
-  };
-  const Spec spec =
-      algorithm ? fit(parse_algorithm(*algorithm), problem.collective, ranks) : cheapest();
-  require(runs_on(spec, device_for(on_gpu)), spec.text(),
-          " serves CUDA tensors alone; pass device=\"cuda\"");
-  return {spec.text(), price(spec, problem, topology).seconds(bytes)};
-}
-
-auto messages(std::string_view collective, int ranks, int root, size_t bytes,
-              std::string_view algorithm) {
-  const Problem problem{collective_named(collective), ranks, root};
-  std::vector<std::vector<std::tuple<int, int, size_t>>> rounds;
-  for (const auto& round : list_messages(parse_algorithm(algorithm), problem, bytes)) {
-    auto& listed = rounds.emplace_back();
-    for (const auto& [source, target, length] : round) listed.emplace_back(source, target, length);
-  }
-  return rounds;
-}
 
 auto recent_calls(const Backend& backend) {
   const std::shared_ptr<Communicator> communicator = backend.communicator();
@@ -102,9 +59,12 @@ void bind_options(py::module_& module) {
 void bind_backend(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](Backend::StorePtr store, int rank, int ranks, Milliseconds timeout,
-                       const Backend::OwnOptions& options) {
+                       const Backend::OwnOptions& options, const Cluster* description) {
+        const Whereabouts whereabouts(
+            description != nullptr ? std::make_shared<Cluster>(*description) : nullptr);
         const py::gil_scoped_release release;
-        return c10::make_intrusive<Backend>(std::move(store), rank, ranks, timeout, options.gpu);
+        return c10::make_intrusive<Backend>(std::move(store), rank, ranks, timeout, options.gpu,
+                                            whereabouts);
       }))
       .def("history", recent_calls, ReleaseGil())
       .def("cuda_path", cuda_path, ReleaseGil())
@@ -122,10 +82,7 @@ PYBIND11_MODULE(_C, module) {
   bind_machines(module);
   module.def("close_all_groups", &Group::close_all);
 
-  module.def("algorithms", algorithm_names, ReleaseGil());
-  module.def("check_algorithm", [](std::string_view text) { parse_algorithm(text); });
-  module.def("choose_and_price", choose_and_price, ReleaseGil());
-  module.def("messages", messages, ReleaseGil());
+  bind_planning(module);
   module.def("force", force);
 
   module.def("set_kernel_finder", cuda::set_kernel_finder);

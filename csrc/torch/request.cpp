@@ -84,6 +84,7 @@ void Request::exchange(const at::Tensor& output, const at::Tensor& input,
                        c10::IntArrayRef output_splits, c10::IntArrayRef input_splits) {
   check_dtype(output, input);
   Call& call = add(input);
+  call.has_splits = !output_splits.empty() || !input_splits.empty();
   const Operand whole_output{tensors_.write(output)};
   call.output.parts = cut(whole_output.whole, output, output_splits, "output");
   call.input.parts = cut(read_apart(input, whole_output, nullptr), input, input_splits, "input");
@@ -94,6 +95,7 @@ void Request::exchange(TensorList outputs, TensorList inputs) {
   expect_count(outputs.size(), ranks_, "output tensors");
   expect_count(inputs.size(), ranks_, "input tensors");
   Call& call = add(inputs[0]);
+  call.has_splits = true;
   for (const at::Tensor& output : outputs) check_dtype(output, inputs[0]);
   call.output.parts = tensors_.write_apart(outputs);
   for (const at::Tensor& input : inputs) {

@@ -9,6 +9,7 @@ from torch._C._distributed_c10d import _DistributedBackendOptions
 from meshccl._kernels import find_kernels
 from meshccl._loader import native
 from meshccl._options import options_from
+from meshccl._topology import cluster_for_group
 
 NAME = "meshccl"
 
@@ -20,7 +21,9 @@ def _has_gpu() -> bool:
 
 def create(group: _DistributedBackendOptions, pg_options: object) -> native.Backend:
     options = options_from(pg_options)
-    return native.Backend(group.store, group.group_rank, group.group_size, group.timeout, options)
+    return native.Backend(
+        group.store, group.group_rank, group.group_size, group.timeout, options, cluster_for_group()
+    )
 
 
 def register() -> None:

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import json
-import re
 import statistics
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 
+from meshccl._arguments import at_least, size_in_bytes
 from meshccl._backend import NAME
 from meshccl._calls import algorithm, history
 from meshccl._explain import explain
@@ -60,22 +60,6 @@ class Row:
         )
 
 
-def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d+)([KMG]?)(?:i?B)?", text.strip(), re.IGNORECASE)
-    if match is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is no size; write one like 8, 64K or 128M")
-    return int(match[1]) << {"": 0, "K": 10, "M": 20, "G": 30}[match[2].upper()]
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"pass a whole number from {least} up, not {text!r}")
-        return int(text)
-
-    return parse
-
-
 def add_command(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         f"Times a collective. A time is the slowest rank's, and the median of {_REPEATS} repeats "
@@ -83,16 +67,18 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("collective", choices=COLLECTIVES, metavar="COLLECTIVE", help=", ".join(COLLECTIVES))
-    add("--ranks", type=_at_least(1), help="local ranks to start (2), unless under torchrun")
-    add("-b", "--minbytes", type=_size, default="8", help="the first size (8)")
-    add("-e", "--maxbytes", type=_size, help="the largest size (32M, or -b if that is more)")
-    add("-f", "--stepfactor", type=_at_least(2), default=2, help="from one size to the next (2)")
-    add("-n", "--iters", type=_at_least(1), default=20, help="calls in each repeat (20)")
-    add("-w", "--warmup_iters", type=_at_least(0), default=5, help="calls before timing (5)")
+    add("--ranks", type=at_least(1), help="local ranks to start (2), unless under torchrun")
+    add("-b", "--minbytes", type=size_in_bytes, default="8", help="the first size (8)")
+    add(
+        "-e", "--maxbytes", type=size_in_bytes, help="the largest size (32M, or -b if that is more)"
+    )
+    add("-f", "--stepfactor", type=at_least(2), default=2, help="from one size to the next (2)")
+    add("-n", "--iters", type=at_least(1), default=20, help="calls in each repeat (20)")
+    add("-w", "--warmup_iters", type=at_least(0), default=5, help="calls before timing (5)")
     add("-d", "--datatype", choices=DTYPES, default="float")
     add("-o", "--op", choices=OPS, default="sum")
-    add("-r", "--root", type=_at_least(0), default=0)
-    add("-c", "--check", type=_at_least(0), default=1, help="0 skips the check of results")
+    add("-r", "--root", type=at_least(0), default=0)
+    add("-c", "--check", type=at_least(0), default=1, help="0 skips the check of results")
     add("--backend", default=NAME, help="one, or several with commas: meshccl,gloo,nccl")
     add("--algorithm", metavar="SPEC", help="force this algorithm for meshccl")
     add("--device", choices=("cpu", "cuda"), help="cuda if nccl is a backend, and else cpu")

@@ -115,13 +115,13 @@ def torch_options(torch: Torch) -> list[str]:
     return [f"-DTORCH_DIR={torch.directory}", f"-DPYTHON_INCLUDE_DIR={headers}"]
 
 
-def build_binding(torch: Torch, work: Path) -> Path:
+def build_binding(torch: Torch, work: Path, project: Path = SOURCES) -> Path:
     if (
         not any(shutil.which(name) for name in ("c++", "g++", "clang++"))
         and "CXX" not in os.environ
     ):
         raise BuildError("meshccl needs a C++20 compiler to build its binding; install g++")
-    cmake_build(SOURCES, work, torch_options(torch), "_C")
+    cmake_build(project, work, torch_options(torch), "_C")
     return work / "_C.so"
 
 
@@ -141,7 +141,7 @@ def publish(built: Path, target: Path) -> None:
     partial.replace(target)
 
 
-def prebuild(torch: Torch, folder: Path, work: Path) -> None:
+def prebuild(torch: Torch, folder: Path, work: Path, project: Path = SOURCES) -> None:
     """Leaves in `folder` the binding for `torch`, and the kernels if there is an nvcc."""
     folder.mkdir(parents=True, exist_ok=True)
     binding, kernels = folder / binding_name(torch), folder / kernels_name()
@@ -151,7 +151,7 @@ def prebuild(torch: Torch, folder: Path, work: Path) -> None:
         building_kernels = pool.submit(_prebuild_kernels, kernels, work)
         if not binding.exists():
             print(f"meshccl: building the binding for torch {torch.version}", flush=True)
-            publish(build_binding(torch, work), binding)
+            publish(build_binding(torch, work, project), binding)
         building_kernels.result()
 
 
@@ -168,14 +168,16 @@ def _prebuild_kernels(target: Path, work: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Builds meshccl in place.")
     parser.add_argument("--work", type=Path, default=Path("build"), help="for object files")
+    parser.add_argument("--project", type=Path, default=SOURCES, help="one that includes csrc")
     parser.add_argument("--describe-torch", action="store_true", help="print JSON, build nothing")
     arguments = parser.parse_args()
     torch = Torch.installed()
     if arguments.describe_torch:
         print(json.dumps(dataclasses.asdict(torch)))
         return
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    prebuild(torch, PACKAGE / "_prebuilt", arguments.work)
+    work = arguments.work / f"torch-{torch.version}"
+    work.mkdir(parents=True, exist_ok=True)
+    prebuild(torch, PACKAGE / "_prebuilt", work, arguments.project)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,16 @@
 import argparse
 import sys
 
-from meshccl import _bench, _topology
+from meshccl import _bench, _explain_command, _topology
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="meshccl", description="Tools for meshccl.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _bench.add_command(commands.add_parser("bench", help="time a collective and check its results"))
+    _explain_command.add_command(
+        commands.add_parser("explain", help="show what would run, and why")
+    )
     _topology.add_command(commands.add_parser("topo", help="show a machine or a cluster"))
     arguments = parser.parse_args()
     try:

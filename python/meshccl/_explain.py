@@ -3,11 +3,16 @@
 import dataclasses
 import functools
 import operator
+import os
+from pathlib import Path
 
 import torch
 
 from meshccl._calls import check_string
 from meshccl._loader import native
+from meshccl._topology import read_cluster
+
+_MOST_LISTED_MESSAGES = 5_000_000
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -27,20 +32,46 @@ class Plan:
     nbytes: int
     algorithm: str
     seconds: float
+    device: str
+    topology: Path | None
 
     @functools.cached_property
     def rounds(self) -> list[list[Message]]:
         """Every rank's messages, round by round. Built on demand: a ring has 2 p² of them."""
-        listed = native.messages(
-            self.collective, self.ranks, self.root, self.nbytes, self.algorithm
+        return list_rounds(self._planner, self.algorithm)
+
+    @functools.cached_property
+    def _planner(self) -> native.Planner:
+        return planner_for(
+            self.collective, self.ranks, self.root, self.nbytes, self.device, self.topology
         )
-        return [[Message(*message) for message in messages] for messages in listed]
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_planner"}
+
+
+def planner_for(
+    collective: str, ranks: int, root: int, nbytes: int, device: str, topology: Path | None
+) -> native.Planner:
+    cluster = None if topology is None else read_cluster(topology)
+    return native.Planner(collective, ranks, root, nbytes, device == "cuda", cluster)
+
+
+def list_rounds(planner: native.Planner, spec: str) -> list[list[Message]]:
+    count = planner.count_messages(spec)
+    if count > _MOST_LISTED_MESSAGES:
+        raise ValueError(
+            f"{spec} has about {count:,} messages here, and at most "
+            f"{_MOST_LISTED_MESSAGES:,} can be listed; look at fewer ranks"
+        )
+    return [[Message(*message) for message in messages] for messages in planner.messages(spec)]
 
 
 def algorithms(collective: str, ranks: int, *, device: str | torch.device = "cpu") -> list[str]:
     """Every spec that can serve `collective` at this rank count."""
     check_string("collective", collective, "all_reduce")
-    return native.algorithms(collective, _whole_number("ranks", ranks, bits=31), _is_gpu(device))
+    ranks = _whole_number("ranks", ranks, bits=31)
+    return native.algorithms(collective, ranks, _kind_of(device) == "cuda")
 
 
 def explain(
@@ -51,25 +82,37 @@ def explain(
     algorithm: str | None = None,
     device: str | torch.device = "cpu",
     root: int = 0,
+    topology: str | os.PathLike[str] | None = None,
 ) -> Plan:
-    """Prices `algorithm`, or else the cost model's choice, for ranks on one host."""
+    """Prices `algorithm`, or else the cost model's choice.
+
+    `topology` is a file that describes a machine or a cluster. Without one, the ranks are on one
+    host and all equally near.
+    """
     check_string("collective", collective, "all_reduce")
     if algorithm is not None:
         check_string("algorithm", algorithm, "ring")
     ranks = _whole_number("ranks", ranks, bits=31)
     root = _whole_number("root", root, bits=31)
     nbytes = _whole_number("nbytes", nbytes, bits=63)
-    spec, seconds = native.choose_and_price(
-        collective, ranks, root, nbytes, _is_gpu(device), algorithm
-    )
-    return Plan(
+    if topology is not None and not isinstance(topology, str | os.PathLike):
+        raise TypeError(f"topology is {topology!r}; pass the path of a file")
+    path = None if topology is None else Path(topology)
+    kind = _kind_of(device)
+    planner = planner_for(collective, ranks, root, nbytes, kind, path)
+    spec = planner.choose() if algorithm is None else planner.spell(algorithm)
+    plan = Plan(
         collective=collective,
         ranks=ranks,
         root=root,
         nbytes=nbytes,
         algorithm=spec,
-        seconds=seconds,
+        seconds=planner.seconds(spec),
+        device=kind,
+        topology=path,
     )
+    vars(plan)["_planner"] = planner  # so that its rounds are those of the file as it was read
+    return plan
 
 
 def _whole_number(name: str, value: int, bits: int) -> int:
@@ -82,8 +125,8 @@ def _whole_number(name: str, value: int, bits: int) -> int:
     return number
 
 
-def _is_gpu(device: str | torch.device) -> bool:
+def _kind_of(device: str | torch.device) -> str:
     kind = str(device).partition(":")[0]
     if kind not in ("cpu", "cuda"):
         raise ValueError(f"device is {str(device)!r}; choose 'cpu' or 'cuda'")
-    return kind == "cuda"
+    return kind

@@ -21,6 +21,11 @@ def test_every_algorithm_passes_the_verifier(ranks):
     assert verify_tool("all", str(ranks)) == offered
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_every_algorithm_passes_it_on_uneven_hosts_with_ranks_in_any_order(seed):
+    assert "all_reduce mesh(rows=sockets)" in verify_tool("placed", str(seed))
+
+
 @pytest.mark.parametrize(
     ("mistake", "flaw"),
     [
@@ -33,6 +38,7 @@ def test_every_algorithm_passes_the_verifier(ranks):
         ("send_to_self", "malformed"),
         ("round_short_on_one", "malformed"),
         ("too_many_peers", "malformed"),
+        ("lanes_out_of_step", "malformed"),
         ("too_wide", "malformed"),
         ("block_not_held", "undefined"),
         ("false_reply", "malformed"),

@@ -1,15 +1,17 @@
 // Puts schedules through the verifier, for test_verifier.py.
 //
 //   verify_tool all RANKS      verifies every algorithm, and prints each collective and spec
+//   verify_tool placed SEED    likewise, on a random cluster whose ranks were started in any order
 //   verify_tool plant MISTAKE  plants a mistake in sound plans, and prints the flaw that is found
 #include <array>
 #include <iostream>
 #include <map>
+#include <random>
+#include <set>
 
 #include "cuda/program.h"
 #include "schedule/catalogue.h"
 #include "schedule/verifier.h"
-#include "two_rings.h"
 
 using namespace meshccl;
 using enum Collective;
@@ -19,10 +21,10 @@ namespace {
 using Schedules = std::vector<Schedule>;
 using Plans = std::vector<Plan>;
 
-Schedules schedules_of(const Spec& spec, const Problem& problem) {
+Schedules schedules_of(const Spec& spec, const Problem& problem, const Topology& topology) {
   Schedules schedules;
   for (int rank = 0; rank < problem.ranks; ++rank) {
-    schedules.push_back(build_schedule(spec, problem, rank));
+    schedules.push_back(build_schedule(spec, problem, topology, rank));
   }
   return schedules;
 }
@@ -39,28 +41,61 @@ void verify_fully(const Schedules& schedules, const Problem& problem) {
     if (premultiply && !reduces(problem.collective)) continue;
     const Plans plans = plans_of(schedules, problem, premultiply);
     verify(plans, premultiply);
+    if (plans[0].width > widest_message(problem.ranks)) throw std::length_error("too wide");
     if (problem.ranks > device::kMaxRanks) continue;
-    for (const Plan& plan : plans) cuda::pack_program(plan, true);  // throws if it does not fit
+    for (const Plan& plan : plans) cuda::pack_plan(plan, true);  // throws if it does not fit
   }
 }
 
-void verify_all(int ranks) {
+// Selection relies on an all-to-all that serves splits passing no block through a rank.
+void check_forwarding(const Spec& spec, const Schedules& schedules, const Problem& problem) {
+  if (problem.collective != all_to_all || !serves_splits(spec)) return;
+  for (const Plan& plan : plans_of(schedules, problem, false)) {
+    if (plan.blocks.back().passes_through()) throw std::logic_error("it forwards blocks");
+  }
+}
+
+std::set<int> roots_for(Collective collective, int ranks) {
+  if (!has_root(collective)) return {0};
+  if (ranks > 12) return {0, ranks / 2, ranks - 2};
+  const std::vector<int> all = sequence(0, ranks);
+  return {all.begin(), all.end()};
+}
+
+void verify_all(const Topology& topology) {
+  const int ranks = topology.ranks();
   for (const std::string_view name : kCollectiveNames) {
     const Collective collective = collective_named(name);
     for (const Spec& spec : all_algorithms(collective, ranks)) {
       std::cout << name << ' ' << spec.text() << std::endl;  // NOLINT(performance-avoid-endl)
-      for (int root = 0; root < (has_root(collective) ? ranks : 1); ++root) {
+      for (const int root : roots_for(collective, ranks)) {
         const Problem problem{collective, ranks, root};
-        verify_fully(schedules_of(spec, problem), problem);
+        const Schedules schedules = schedules_of(spec, problem, topology);
+        verify_fully(schedules, problem);
+        check_forwarding(spec, schedules, problem);
       }
     }
   }
-  for (const Collective collective : {all_reduce, all_gather, reduce_scatter}) {
-    Schedules schedules;
-    for (int rank = 0; rank < ranks; ++rank)
-      schedules.push_back(two_rings(collective, rank, ranks));
-    verify_fully(schedules, {collective, ranks});
+}
+
+// Hosts of two sockets, on a random tree of switches.
+Topology random_cluster(unsigned seed) {
+  std::mt19937 random(seed);
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  Network network{.parent_of_switch = {-1, 0, below(2), below(3)}};
+  const int hosts = 1 + below(6);
+  for (int host = 0; host < hosts; ++host) network.switch_of_host.push_back(below(4));
+
+  std::map<int, int> lowest_ranks;
+  std::vector<Seat> seats(2 + below(12));
+  for (int rank = 0; rank < count_of(seats); ++rank) {
+    const int host = below(hosts);
+    seats[rank] = {.host = lowest_ranks.try_emplace(host, rank).first->second,
+                   .place_in_file = host,
+                   .hop_count = 1,
+                   .hops = {Seat::Hop{random() % 2, 0, PartKind::socket}}};
   }
+  return {seats, Fabric::cpu_memory, network};
 }
 
 struct Mistake {
@@ -131,6 +166,11 @@ std::map<std::string, Mistake> schedule_mistakes() {
         [](Schedules& s) {
           for (Schedule& one : s) one.lanes[0].degree = 1;
         }}},
+      {"lanes_out_of_step",
+       {all_gather, "ring(lanes=2)",
+        [](Schedules& s) {
+          for (Schedule& one : s) one.lanes[1].rounds.emplace_back();
+        }}},
       {"too_wide",
        {all_gather, "halving_doubling",
         [](Schedules& s) {
@@ -170,7 +210,7 @@ void plant(const std::string& name) {
   mistakes.merge(plan_mistakes());
   const Mistake& mistake = mistakes.at(name);
   const Problem problem{mistake.collective, 4};
-  Schedules schedules = schedules_of(parse_algorithm(mistake.spec), problem);
+  Schedules schedules = schedules_of(parse_algorithm(mistake.spec), problem, plain_topology(4));
   mistake.in_schedules(schedules);
   Plans plans = plans_of(schedules, problem, mistake.premultiply);
   mistake.in_plans(plans);
@@ -187,7 +227,9 @@ void plant(const std::string& name) {
 int main(int count, char** arguments) try {
   if (count != 3) return 2;
   if (std::string_view(arguments[1]) == "all") {
-    verify_all(std::stoi(arguments[2]));
+    verify_all(plain_topology(std::stoi(arguments[2])));
+  } else if (std::string_view(arguments[1]) == "placed") {
+    verify_all(random_cluster(std::stoi(arguments[2])));
   } else {
     plant(arguments[2]);
   }

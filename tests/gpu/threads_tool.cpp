@@ -5,9 +5,9 @@
 //   threads_tool RANKS FOLDER KERNELS
 #include <iostream>
 
-#include "../core/folder_store.h"
 #include "comm/communicator.h"
 #include "device_memory.h"
+#include "folder_store.h"
 #include "use_doubles.h"
 
 using namespace meshccl;

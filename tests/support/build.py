@@ -13,7 +13,7 @@ from meshccl import _build
 
 ROOT = Path(__file__).resolve().parents[2]
 TORCH = _build.Torch.installed()
-FOLDER = ROOT / "build" / f"tests-{TORCH.version}"
+FOLDER = ROOT / "build" / f"torch-{TORCH.version}"
 
 EMULATED_DRIVER = FOLDER / "libemulated_driver.so"
 EMULATED_DEVICE = FOLDER / "libemulated_device.so"

@@ -83,6 +83,7 @@ def run_ranks(
     """Returns each rank's result. routes.py lists the routes.
 
     The ranks in `dying` are expected to end without one. `stderr` is a file for all to write to.
+    `environment` has variables for all, or is a list of each rank's.
     """
     is_slow = (
         routes.shares_real_gpus(route, size) and routes.path_of(route) in routes.LAUNCHING_PATHS
@@ -98,7 +99,8 @@ def run_ranks(
         try:
             for rank in range(size):
                 ours, theirs = _CONTEXT.Pipe(duplex=False)
-                settings = (rank, size, store, route, environment, joins, seconds, stderr, theirs)
+                own = environment[rank] if isinstance(environment, list) else environment
+                settings = (rank, size, store, route, own, joins, seconds, stderr, theirs)
                 process = _CONTEXT.Process(target=_main, args=(function, arguments, *settings))
                 process.start()
                 theirs.close()

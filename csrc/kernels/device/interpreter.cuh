@@ -12,7 +12,11 @@ template <class Wire, class Element>
 class Interpreter {
  public:
   MESHCCL_DEVICE explicit Interpreter(const Launch& launch)
-      : launch_(launch), program_(launch.program), channels_(launch), slices_(launch) {}
+      : launch_(launch),
+        program_(launch.program),
+        tables_(program_.tables_in_memory != nullptr ? program_.tables_in_memory : program_.tables),
+        channels_(launch),
+        slices_(launch) {}
 
   MESHCCL_DEVICE void run() {
     const u32 peer = thread_index();
@@ -24,7 +28,7 @@ class Interpreter {
       slices_.turn_to(pass);
       ok = barrier_all(ok);
       for (u32 i = program_.first_round[lane]; ok && i < program_.first_round[lane + 1]; ++i) {
-        ok = run_round(program_.rounds[i]);
+        ok = run_round(entry<Program::Round>(0, i));
       }
       if (!ok) break;
     }
@@ -50,7 +54,7 @@ class Interpreter {
     const Message incoming = message_with(peer, first_combine, end);
 
     if (!barrier_all(!outgoing.exists || channels_.await_room(peer))) return false;
-    for (u32 i = round.first_step; i < first_combine; ++i) send(program_.steps[i]);
+    for (u32 i = round.first_step; i < first_combine; ++i) send(step_at(i));
     if constexpr (Wire::kFlagsOrderData) barrier();
     if (outgoing.exists) channels_.announce(peer, outgoing.signature);
 
@@ -59,7 +63,7 @@ class Interpreter {
       return false;
     }
     bool ok = true;
-    for (u32 i = first_combine; ok && i < end; ++i) ok = combine(program_.steps[i]);
+    for (u32 i = first_combine; ok && i < end; ++i) ok = combine(step_at(i));
     if (!barrier_all(ok)) return false;
 
     if (outgoing.exists) channels_.count_sent(peer);
@@ -71,7 +75,7 @@ class Interpreter {
   MESHCCL_DEVICE Message message_with(u32 peer, u32 first_step, u32 end) const {
     if (peer >= launch_.geometry.ranks || peer == launch_.rank) return {};
     for (u32 i = first_step; i < end; ++i) {
-      const Step step = program_.steps[i];
+      const Step step = step_at(i);
       for (u32 j = 0; j < step.rank_count; ++j) {
         if (rank_of(step, j) == peer) return {!is_finished(step), signature_of(step)};
       }
@@ -93,7 +97,7 @@ class Interpreter {
     for (u32 i = 0; i < step.move_count; ++i) {
       if (slice_bytes(move_of(step, i).block) > 0) return false;
     }
-    return !slices_.is_first() && step.move_count > 0;
+    return !slices_.is_first() && (step.move_count > 0 || !launch_.repeats_tokens);
   }
 
   MESHCCL_DEVICE void send(Step step) const {
@@ -175,9 +179,17 @@ class Interpreter {
     }
   }
 
-  MESHCCL_DEVICE u32 rank_of(Step step, u32 i) const { return program_.ranks[step.first_rank + i]; }
+  template <class Entry>
+  MESHCCL_DEVICE Entry entry(u32 table_at, u32 index) const {
+    return reinterpret_cast<const Entry*>(tables_ + table_at)[index];
+  }
+
+  MESHCCL_DEVICE Step step_at(u32 index) const { return entry<Step>(program_.steps_at, index); }
+  MESHCCL_DEVICE u32 rank_of(Step step, u32 i) const {
+    return entry<u8>(program_.ranks_at, step.first_rank + i);
+  }
   MESHCCL_DEVICE Move move_of(Step step, u32 i) const {
-    return program_.moves[step.first_move + i];
+    return entry<Move>(program_.moves_at, step.first_move + i);
   }
 
   MESHCCL_DEVICE u32 slice_bytes(u32 block) const { return slices_[block].bytes; }
@@ -192,6 +204,7 @@ class Interpreter {
 
   const Launch& launch_;
   const Program& program_;
+  const u8* tables_;
   Channels<Wire> channels_;
   Slices slices_;
 };

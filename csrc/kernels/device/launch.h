@@ -80,7 +80,7 @@ struct Geometry {
   constexpr u64 desk_bytes() const { return scratch_offset(Protocol::bulk, bulk_tracks); }
 };
 
-// A plan (schedule/plan.h), packed to travel in the kernel's arguments.
+// A plan (schedule/plan.h), packed to travel in the kernel's arguments, but for tables too long.
 struct Program {
   static constexpr u8 kInput = 0;
   static constexpr u8 kOutput = 1;
@@ -102,32 +102,33 @@ struct Program {
   };
 
   struct Step {
-    u8 first_rank;
+    u16 first_rank;
+    u16 first_move;
     u8 rank_count;
-    u8 first_move;
     u8 move_count;
   };
 
   // Its sends come first, and then its combines.
   struct Round {
-    u8 first_step;
+    u16 first_step;
     u8 send_count;
     u8 step_count;
   };
 
   static constexpr int kMaxLanes = 8;
   static constexpr int kMaxBlocks = 2 * kMaxRanks;
-  static constexpr int kMaxRounds = 128;
-  static constexpr int kMaxEntries = 200;
 
   u8 block_count;
   Block blocks[kMaxBlocks];
   u8 lane_count;
-  u8 first_round[kMaxLanes + 1];
-  Round rounds[kMaxRounds];
-  Step steps[kMaxEntries];
-  Move moves[kMaxEntries];
-  u8 ranks[kMaxEntries];
+  u16 first_round[kMaxLanes + 1];
+
+  // The rounds, and then at these offsets the steps, the moves and the steps' ranks.
+  u16 steps_at;
+  u16 moves_at;
+  u16 ranks_at;
+  const u8* tables_in_memory;  // null if they are here
+  u8 tables[2272];             // enough for the six rings of a DGX-1
 };
 
 struct Span {
@@ -153,6 +154,7 @@ struct Launch {
   u64 timeout_ns;
   u32 slice_bytes;
   u32 passes;
+  bool repeats_tokens;  // in every pass, which takes ranks that agree on how many there are
   Reduction reduction;
   Poison poison;
 

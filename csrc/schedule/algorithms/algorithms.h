@@ -3,22 +3,66 @@
 // Costs are for p ranks and a vector of n bytes: α a round, β a byte sent, γ a byte reduced.
 #pragma once
 
+#include "base/error.h"
 #include "schedule/combinators.h"
-#include "schedule/family.h"
+#include "schedule/grid.h"
 
 namespace meshccl {
 
+Family balanced_family();
+Family bruck_family();
+Family butterfly_family();
+Family chains_family();
 Family direct_family();
+Family flood_family();
+Family gray_ring_family();
 Family halving_doubling_family();
+Family hamiltonian_family();
+Family hybrid_segmented_family();
+Family interleaved_family();
+Family leaders_family();
 Family mesh_family();
-Family nccl_family();
+Family multilevel_family();
+Family one_to_all_family();
+Family pairwise_family();
+Family rabenseifner_family();
 Family recursive_doubling_family();
 Family ring_family();
+Family rotated_trees_family();
+Family segmented_family();
+Family shift_family();
+Family switched_family();
+Family three_step_family();
 Family tree_family();
+Family two_step_family();
+Family two_to_all_family();
+
+// Past this, buffers for every peer take more memory than a saved round is worth.
+constexpr int kMostDirectRanks = 64;
 
 Lane ring_all_gather(int rank, int ranks);
 Lane doubling_all_gather(int rank, int ranks);
+Lane direct_all_gather(int rank, int ranks);
+Lane rows_all_gather(int rank, const Partition& rows);
 Lane doubling_all_reduce(int rank, int ranks);
+
+// Through the first of every 2^k ranks. With k of log p or more, that is one leader.
+Lane leaders_all_gather(int k, int rank, int ranks);
+Lane leaders_reduce_scatter(int k, int rank, int ranks);
+
+// A broadcast hands on block 0, and a scatter each rank's own.
+using RootedAlgorithm = Lane (*)(int root, int rank, int ranks);
+Lane direct_broadcast(int root, int rank, int ranks);
+Lane direct_scatter(int root, int rank, int ranks);
+Lane tree_broadcast(int root, int rank, int ranks);
+Lane tree_scatter(int root, int rank, int ranks);
+
+// From the last dimension to the first: direct along the first `k`, and by trees along the rest.
+Lane scatter_on_grid(const Grid& grid, int k, int root, int rank);
+
+// An all-to-all that gives every rank all p² blocks, by an all-gather of the ranks' inputs.
+Lane all_to_all_by(const Lane& all_gather, int ranks);
+void check_can_flood(const Spec& spec, int ranks);
 
 // An all-gather is also a reduce-scatter (backwards) and an all-reduce (backwards, then forwards).
 inline Lane from_all_gather(Collective collective, const Lane& all_gather) {
@@ -26,6 +70,39 @@ inline Lane from_all_gather(Collective collective, const Lane& all_gather) {
   Lane reduce_scatter = reversed_reducing(all_gather);
   if (collective == Collective::reduce_scatter) return reduce_scatter;
   return then(std::move(reduce_scatter), all_gather);
+}
+
+// Likewise a broadcast is a reduce, and a scatter a gather.
+inline Lane from_outward(Collective collective, Lane lane) {
+  if (collective == Collective::reduce) return reversed_reducing(std::move(lane));
+  return collective == Collective::gather ? reversed(std::move(lane)) : lane;
+}
+
+// Chan's broadcast of a long vector: scatter it, `spread` each piece further, and all-gather the
+// pieces. A reduce is the mirror image.
+inline Lane in_pieces(const Role& role, const Lane& scatter, const Lane& spread,
+                      const Lane& all_gather) {
+  if (role.collective == Collective::broadcast) {
+    return then(then(scatter, spread), sparing(role.root, all_gather));
+  }
+  return then(then(reversed_reducing(all_gather), reversed_reducing(spread)), reversed(scatter));
+}
+
+// 1, 2, 4 and so on, up to `most`: the values that are listed of a parameter that takes any.
+inline Specs with_powers_of_two(const std::string& name, const std::string& key, int most) {
+  Specs specs;
+  for (int value = 1; value <= most; value *= 2) {
+    specs.push_back(Spec(name, {{key, std::to_string(value)}}));
+  }
+  return specs;
+}
+
+// A Family's `fit`, for an algorithm that lives on a cube.
+inline Spec fit_to_cube(const Spec& spec, Collective /*collective*/, const Placement& placement) {
+  require(is_power_of_two(ranks_of(placement)), spec.text(),
+          " needs a power of two ranks, but the group has ", ranks_of(placement),
+          "; meshccl.algorithms() lists those that fit");
+  return spec;
 }
 
 }  // namespace meshccl

@@ -2,7 +2,6 @@
 //
 // All-gather costs ⌈log p⌉ α + (p-1)/p nβ at every p. Wins for middling vectors on many ranks.
 #include <algorithm>
-#include <bit>
 
 #include "schedule/algorithms/algorithms.h"
 
@@ -11,10 +10,10 @@ namespace {
 
 // Pairs swap all they have. The nearest pairs go last, when messages are longest.
 Lane exchange_on_cube(int rank, int ranks) {
-  const std::vector<int> sides(std::countr_zero(static_cast<unsigned>(ranks)), 2);
+  const Grid cube(Sides(ceil_log2(ranks), 2));
   Lane lane{rank};
-  for (int dimension = static_cast<int>(sides.size()) - 1; dimension >= 0; --dimension) {
-    lane = then(lane, along(sides, dimension, rank, ranks, ring_all_gather));
+  for (int dimension = cube.dimensions() - 1; dimension >= 0; --dimension) {
+    lane = then(std::move(lane), cube.along(dimension, rank, ranks, ring_all_gather));
   }
   return lane;
 }
@@ -30,7 +29,7 @@ Lane double_on_circle(int rank, int ranks) {
   for (int held = 1; held < ranks; held *= 2) {
     const int length = std::min(held, ranks - held);
     Round& round = lane.rounds.emplace_back();
-    round.send((rank - held + ranks) % ranks, run(rank, length));
+    round.send(modulo(rank - held, ranks), run(rank, length));
     round.receive((rank + held) % ranks, run(rank + held, length));
   }
   return lane;
@@ -39,8 +38,7 @@ Lane double_on_circle(int rank, int ranks) {
 }  // namespace
 
 Lane doubling_all_gather(int rank, int ranks) {
-  const bool is_cube = std::has_single_bit(static_cast<unsigned>(ranks));
-  return is_cube ? exchange_on_cube(rank, ranks) : double_on_circle(rank, ranks);
+  return is_power_of_two(ranks) ? exchange_on_cube(rank, ranks) : double_on_circle(rank, ranks);
 }
 
 Family halving_doubling_family() {
@@ -48,10 +46,11 @@ Family halving_doubling_family() {
   return {
       .name = "halving_doubling",
       .collectives = {all_reduce, all_gather, reduce_scatter},
-      .build = [](const Spec&, const Problem& problem, int rank) -> Schedule {
-        const Lane lane = doubling_all_gather(rank, problem.ranks);
-        return {problem.ranks, {from_all_gather(problem.collective, lane)}};
+      .build = [](const Spec&, const Role& role) -> Schedule {
+        const Lane lane = doubling_all_gather(role.rank, role.ranks);
+        return {role.ranks, {from_all_gather(role.collective, lane)}};
       },
+      .candidates = [](Collective, const Placement&) { return Specs{Spec("halving_doubling")}; },
   };
 }
 

@@ -1,25 +1,52 @@
 // All-reduce by exchanging the whole vector across each dimension of a cube.
 //
 // Costs log p (α + nβ + nγ), and two rounds more where p is not a power of two. Wins for short
-// vectors and barriers on many ranks.
+// vectors and barriers on many ranks. Ali et al. put barriers between its rounds, to keep them from
+// overlapping on a bus. Its all-to-all is an all-gather of everything: see flood.cpp.
 #include <algorithm>
-#include <bit>
 
 #include "schedule/algorithms/algorithms.h"
 
 namespace meshccl {
+namespace {
+
+using enum Collective;
+
+const char* const kName = "recursive_doubling";
+
+Schedule build(const Spec& spec, const Role& role) {
+  if (role.collective == all_to_all) {
+    return {role.ranks, {all_to_all_by(doubling_all_gather(role.rank, role.ranks), role.ranks)}};
+  }
+  const Lane lane = doubling_all_reduce(role.rank, role.ranks);
+  if (role.collective == barrier) return {0, {without_data(lane)}};
+  return {1, {with_barriers(lane, spec.number("barriers", 0), without_data(lane))}};
+}
+
+Spec fit(const Spec& spec, Collective collective, const Placement& placement) {
+  if (collective == all_to_all) check_can_flood(spec, ranks_of(placement));
+  return spec.without_default("barriers", "0");
+}
+
+Specs variants(Collective /*collective*/, int ranks) {
+  Specs specs = with_powers_of_two(kName, "barriers", ceil_log2(ranks) - 1);
+  specs.insert(specs.begin(), Spec(kName));
+  return specs;
+}
+
+}  // namespace
 
 Lane doubling_all_reduce(int rank, int ranks) {
   const int cube = static_cast<int>(std::bit_floor(static_cast<unsigned>(ranks)));
 
   Lane exchange{rank};
   for (int distance = 1; distance < cube; distance *= 2) {
-    Round& round = exchange.rounds.emplace_back();
-    if (rank >= cube) continue;
     const int partner = rank ^ distance;
+    Round& round = exchange.rounds.emplace_back();
     round.send(partner, {0});
     // Both list the lower rank first, so both get the same bits.
     round.combines.push_back({{0}, {std::min(rank, partner), std::max(rank, partner)}});
+    exchange.completes = Blocks{0};
   }
   if (cube == ranks) return exchange;
 
@@ -28,18 +55,27 @@ Lane doubling_all_reduce(int rank, int ranks) {
   Round& round = hand_back.rounds.emplace_back();
   if (rank >= cube) round.receive(rank - cube, {0});
   if (rank + cube < ranks) round.send(rank + cube, {0});
-  return then(then(reversed_reducing(hand_back), exchange), hand_back);
+  return then(then(reversed_reducing(hand_back), only_if(rank < cube, exchange)), hand_back);
 }
 
 Family recursive_doubling_family() {
   return {
-      .name = "recursive_doubling",
-      .collectives = {Collective::all_reduce, Collective::barrier},
-      .build = [](const Spec&, const Problem& problem, int rank) -> Schedule {
-        const Lane lane = doubling_all_reduce(rank, problem.ranks);
-        if (problem.collective == Collective::barrier) return {0, {without_data(lane)}};
-        return {1, {lane}};
-      },
+      .name = kName,
+      .collectives = {all_reduce, all_to_all, barrier},
+      .build = build,
+      .parameters = {"barriers"},
+      .check = [](const Spec& spec) { spec.number("barriers", 0); },
+      .implements =
+          [](const Spec& spec, Collective collective) {
+            return collective == all_reduce || spec.number("barriers", 0) == 0;
+          },
+      .fit = fit,
+      .variants = variants,
+      .candidates =
+          [](Collective collective, const Placement&) {
+            return collective == all_to_all ? Specs{} : Specs{Spec(kName)};
+          },
+      .forwards = true,
   };
 }
 

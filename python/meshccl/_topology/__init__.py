@@ -2,5 +2,6 @@
 
 from meshccl._topology.command import add_command
 from meshccl._topology.reading import read_cluster
+from meshccl._topology.variables import cluster_for_group
 
-__all__ = ["add_command", "read_cluster"]
+__all__ = ["add_command", "cluster_for_group", "read_cluster"]

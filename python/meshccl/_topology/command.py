@@ -9,14 +9,13 @@ from meshccl._topology.cpus import format_list
 from meshccl._topology.drawing import counted, draw
 from meshccl._topology.reading import read_cluster
 from meshccl._topology.report import report_of
-
-_VARIABLES = ("MESHCCL_TOPO_FILE", "NCCL_TOPO_FILE")
+from meshccl._topology.variables import VARIABLES, read_named_by, variable_in_force
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Shows a machine as a tree and a matrix. Without FILE it is the one that "
-        f"{' or '.join(_VARIABLES)} names, or else this one."
+        f"{' or '.join(VARIABLES)} names, or else this one."
     )
     parser.add_argument(
         "file",
@@ -30,12 +29,12 @@ def add_command(parser: argparse.ArgumentParser) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     file, cores = options.file, None
-    variable = next((name for name in _VARIABLES if os.environ.get(name)), None)
+    variable = variable_in_force()
     if file is not None:
         cluster, heading = read_cluster(file), f"Read from {file}"
     elif variable is not None:
         file, cores = os.environ[variable], native.usable_cores()
-        cluster, heading = _read_named_by(variable), f"Read from {file}, which {variable} names"
+        cluster, heading = read_named_by(variable), f"Read from {file}, which {variable} names"
     else:
         cores = native.usable_cores()
         cluster, heading = native.Cluster(native.detect_machine()), "Detected on this machine"
@@ -47,13 +46,6 @@ def _run(options: argparse.Namespace) -> None:
     if cores is not None:
         print(_usable_cores(cores))
     print(draw(cluster))
-
-
-def _read_named_by(variable: str) -> native.Cluster:
-    try:
-        return read_cluster(os.environ[variable])
-    except ValueError as error:
-        raise ValueError(f"{variable}: {error}") from None
 
 
 def _usable_cores(cores: native.Cores) -> str:

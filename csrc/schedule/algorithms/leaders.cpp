@@ -1,0 +1,143 @@
+// Ali's hybrids: k rounds up a tree to the first of every 2^k ranks, recursive doubling among those
+// leaders, and k rounds down. With one leader, they are Chan's compositions for short vectors.
+//
+// All-gather takes log p + k rounds, and p / 2^k messages cross between the two halves of the
+// ranks. Wins for short vectors where many ranks share a slow link. With `reduce=halving`, an
+// all-reduce is a reduce-scatter by halving and then that all-gather, which suits longer vectors.
+#include <algorithm>
+
+#include "schedule/algorithms/algorithms.h"
+
+namespace meshccl {
+namespace {
+
+using enum Collective;
+
+constexpr int kLargestK = 15;
+
+// One rank's part in each stage. The last team may be short.
+class Teams {
+ public:
+  Teams(int k, int rank, int ranks) : rank_(rank), ranks_(ranks), size_(std::min(1 << k, ranks)) {}
+
+  Lane scatter() const {
+    const std::vector<int> team = members(rank_ / size_);
+    Lane lane = on_ranks(team, down(tree_scatter, team));
+    lane.width = ceil_div(size_, 2);
+    return lane;
+  }
+
+  Lane broadcast(int blocks) const {
+    if (size_ == 1) return {rank_};
+    const std::vector<int> team = members(rank_ / size_);
+    return relabelled(down(tree_broadcast, team), team, {sequence(0, blocks)});
+  }
+
+  Lane all_gather_among_leaders() const {
+    std::vector<Blocks> teams(count());
+    for (int team = 0; team < count(); ++team) teams[team] = members(team);
+    return among_leaders(doubling_all_gather, teams);
+  }
+
+  Lane all_reduce_among_leaders() const { return among_leaders(doubling_all_reduce, {{0}}); }
+
+ private:
+  int count() const { return ceil_div(ranks_, size_); }
+
+  std::vector<int> members(int team) const {
+    return sequence(team * size_, std::min((team + 1) * size_, ranks_));
+  }
+
+  Lane down(RootedAlgorithm algorithm, const std::vector<int>& team) const {
+    return padded(algorithm(0, rank_ % size_, count_of(team)), ceil_log2(size_));
+  }
+
+  Lane among_leaders(const LineAlgorithm& algorithm, const std::vector<Blocks>& blocks) const {
+    std::vector<int> leaders = sequence(0, count());
+    for (int& leader : leaders) leader *= size_;
+    Lane lane = relabelled(algorithm(rank_ / size_, count()), leaders, blocks);
+    lane.rank = rank_;
+    return only_if(rank_ % size_ == 0, std::move(lane));
+  }
+
+  int rank_;
+  int ranks_;
+  int size_;
+};
+
+bool halves(const Spec& spec) {
+  return spec.word("reduce", {"tree", "halving"}) == "halving";
+}
+
+Schedule build(const Spec& spec, const Role& role) {
+  const int k = spec.number("k", 1);
+  const int rank = role.rank;
+  const int ranks = role.ranks;
+  if (role.collective == all_gather) return {ranks, {leaders_all_gather(k, rank, ranks)}};
+  if (role.collective == reduce_scatter) return {ranks, {leaders_reduce_scatter(k, rank, ranks)}};
+  if (halves(spec)) {
+    const Lane halving = leaders_reduce_scatter(0, rank, ranks);
+    return {ranks, {then(halving, leaders_all_gather(k, rank, ranks))}};
+  }
+  const Teams teams(k, rank, ranks);
+  const Lane down = teams.broadcast(1);
+  return {1, {then(then(reversed_reducing(down), teams.all_reduce_among_leaders()), down)}};
+}
+
+Spec spelled(int k, bool by_halving = false) {
+  Spec::Parameters parameters{{"k", std::to_string(k)}};
+  if (by_halving) parameters["reduce"] = "halving";
+  return Spec("leaders", parameters);
+}
+
+void check_parameters(const Spec& spec) {
+  halves(spec);
+  require(spec.number("k", 1) <= kLargestK, spec.text(), ": k is from 0 to ", kLargestK);
+}
+
+Specs variants(Collective /*collective*/, int ranks) {
+  Specs specs;
+  for (int k = 1; k <= std::max(ceil_log2(ranks), 1); ++k) {
+    specs.insert(specs.end(), {spelled(k), spelled(k, true)});
+  }
+  return specs;
+}
+
+// A leader for each host, if teams can be cut so.
+Specs candidates(Collective /*collective*/, const Placement& placement) {
+  const int k = std::countr_zero(static_cast<unsigned>(placement.hosts.common_size()));
+  return placement.hosts.count() > 1 && k > 0 ? Specs{spelled(k)} : Specs{};
+}
+
+}  // namespace
+
+Lane leaders_all_gather(int k, int rank, int ranks) {
+  const Teams teams(k, rank, ranks);
+  return then(then(reversed(teams.scatter()), teams.all_gather_among_leaders()),
+              teams.broadcast(ranks));
+}
+
+Lane leaders_reduce_scatter(int k, int rank, int ranks) {
+  const Teams teams(k, rank, ranks);
+  const Lane reduce =
+      reversed_reducing(then(teams.all_gather_among_leaders(), teams.broadcast(ranks)));
+  return then(reduce, teams.scatter());
+}
+
+Family leaders_family() {
+  return {
+      .name = "leaders",
+      .collectives = {all_reduce, all_gather, reduce_scatter},
+      .build = build,
+      .parameters = {"k", "reduce"},
+      .check = check_parameters,
+      .implements = [](const Spec& spec,
+                       Collective collective) { return !halves(spec) || collective == all_reduce; },
+      .fit = [](const Spec& spec, Collective,
+                const Placement&) { return spelled(spec.number("k", 1), halves(spec)); },
+      .variants = variants,
+      .candidates = candidates,
+  };
+}
+
+}  // namespace meshccl

@@ -1,0 +1,41 @@
+// All-to-all as p-1 permutations: each rank sends to the one i places on, or swaps with rank XOR i.
+// Faraj and Yuan call them ring and pair, and Hambrusch et al. linear and xor.
+//
+// Each costs (p-1) α + (p-1)/p nβ. They win for long vectors where a switch drops what it cannot
+// carry, since a rank hears from one peer at a time.
+#include "schedule/algorithms/phases.h"
+
+namespace meshccl {
+namespace {
+
+Schedule build_shift(const Spec& spec, const Role& role) {
+  std::vector<Phase> phases;
+  for (int shift = 1; shift < role.ranks; ++shift) {
+    phases.push_back({(role.rank + shift) % role.ranks, modulo(role.rank - shift, role.ranks)});
+  }
+  return in_phases(spec, role, phases);
+}
+
+// Where p is no power of two, a rank whose partner does not exist sits the phase out.
+Schedule build_pairwise(const Spec& spec, const Role& role) {
+  std::vector<Phase> phases;
+  for (int bits = 1; bits < 1 << ceil_log2(role.ranks); ++bits) {
+    const int partner = role.rank ^ bits;
+    phases.push_back(partner < role.ranks ? Phase{partner, partner} : Phase{});
+  }
+  return in_phases(spec, role, phases);
+}
+
+}  // namespace
+
+Family shift_family() {
+  return paced_family("shift", build_shift,
+                      [](Collective, int ranks) { return at_each_pace("shift", ranks); });
+}
+
+Family pairwise_family() {
+  return paced_family("pairwise", build_pairwise,
+                      [](Collective, int ranks) { return at_each_pace("pairwise", ranks); });
+}
+
+}  // namespace meshccl

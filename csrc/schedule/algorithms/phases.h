@@ -1,0 +1,26 @@
+// All-to-alls in phases, in each of which a rank sends at most one block and receives at most one,
+// and Faraj and Yuan's ways to keep the phases apart.
+#pragma once
+
+#include "schedule/algorithms/algorithms.h"
+
+namespace meshccl {
+
+constexpr int kNobody = -1;
+
+struct Phase {
+  int target = kNobody;
+  int source = kNobody;
+};
+
+// Paced as the spec says. A rank's block for itself needs no phase, and may be given one.
+Schedule in_phases(const Spec& spec, const Role& role, std::span<const Phase> phases);
+
+// A family with the parameters `pace` and `barriers`.
+Family paced_family(const std::string& name, decltype(Family::build) build,
+                    decltype(Family::variants) variants);
+
+Spec fit_pace(const Spec& spec, Collective collective, const Placement& placement);
+Specs at_each_pace(const std::string& name, int ranks);
+
+}  // namespace meshccl

@@ -1,0 +1,120 @@
+#include "schedule/grid.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/error.h"
+#include "schedule/combinators.h"
+
+namespace meshccl {
+
+bool Grid::agree(int rank, int other, int first, int last) const {
+  return rank % stride(last) / stride(first) == other % stride(last) / stride(first);
+}
+
+std::vector<int> Grid::line(int rank, int dimension) const {
+  const int step = stride(dimension);
+  const int first = rank - coordinate(rank, dimension) * step;
+  std::vector<int> ranks = sequence(0, side(dimension));
+  for (int& each : ranks) each = first + each * step;
+  return ranks;
+}
+
+Lane Grid::along(int dimension, int rank, int blocks, const LineAlgorithm& algorithm) const {
+  const int step = stride(dimension);
+  const int first = rank % std::min(step, blocks);
+  const int period = step * side(dimension);
+  std::vector<Blocks> groups(side(dimension));
+  for (int j = 0; j < side(dimension); ++j) {
+    groups[j].reserve(ceil_div(blocks, period));
+    for (int block = first + j * step; block < blocks; block += period) groups[j].push_back(block);
+  }
+  return relabelled(algorithm(coordinate(rank, dimension), side(dimension)), line(rank, dimension),
+                    groups);
+}
+
+Sides evenest_sides(int ranks, int dimensions) {
+  Sides best{ranks};
+  if (dimensions == 1) return best;
+  for (int side = 2; side * side <= ranks; ++side) {
+    if (ranks % side != 0) continue;
+    Sides sides = evenest_sides(ranks / side, dimensions - 1);
+    sides.push_back(side);
+    std::ranges::sort(sides, std::greater{});
+    best = std::min(best, sides);
+  }
+  return best;
+}
+
+std::vector<Sides> factorings(int ranks) {
+  std::vector<Sides> all{{ranks}};
+  for (int side = 2; side * 2 <= ranks; ++side) {
+    if (ranks % side != 0) continue;
+    for (Sides& sides : factorings(ranks / side)) {
+      sides.push_back(side);
+      all.push_back(std::move(sides));
+    }
+  }
+  return all;
+}
+
+std::vector<Sides> factorings(int ranks, int dimensions) {
+  std::vector<Sides> all = factorings(ranks);
+  std::erase_if(all, [&](const Sides& sides) { return count_of(sides) != dimensions; });
+  return all;
+}
+
+Sides aligned_sides(const Placement& placement) {
+  Sides sides;
+  int covered = 1;
+  for (const Partition& tier : std::views::reverse(placement.tiers)) {
+    const int size = tier.common_size();
+    if (size == covered || size % covered != 0) continue;
+    sides.push_back(size / covered);
+    covered = size;
+  }
+  sides.push_back(count_of(placement.rank_at) / covered);
+  return sides;
+}
+
+Sides two_sides(const Placement& placement) {
+  const int ranks = count_of(placement.rank_at);
+  int row = placement.hosts.common_size();
+  if (row == 1 || row == ranks) row = aligned_sides(placement)[0];
+  return row < ranks ? Sides{row, ranks / row} : evenest_sides(ranks, 2);
+}
+
+Spec with_sides(const std::string& name, const Sides& sides, Spec::Parameters others) {
+  others["dims"] = join(sides, "x");
+  return Spec(name, std::move(others));
+}
+
+std::vector<Spec> with_each(const std::string& name, const std::vector<Sides>& all_sides) {
+  std::vector<Spec> specs;
+  specs.reserve(all_sides.size());
+  for (const Sides& sides : all_sides) specs.push_back(with_sides(name, sides));
+  return specs;
+}
+
+void check_sides(const Spec& spec, int most_dimensions) {
+  const Sides sides = spec.numbers("dims");
+  require(std::ranges::count(sides, 0) == 0, spec.text(), ": a side cannot be 0");
+  require(count_of(sides) <= most_dimensions, spec.text(), ": give at most ", most_dimensions,
+          " sides");
+}
+
+Sides fit_sides(const Spec& spec, const Placement& placement) {
+  if (!spec.has("dims")) return two_sides(placement);
+  Sides sides = spec.numbers("dims");
+  const double places = std::accumulate(sides.begin(), sides.end(), 1.0, std::multiplies{});
+  if (places == ranks_of(placement)) return sides;
+  throw UsageError(concat(spec.text(), " needs ", places, " ranks, but the group has ",
+                          ranks_of(placement), "; try ",
+                          with_sides(spec.name(), two_sides(placement)).text()));
+}
+
+Spec fit_dims(const Spec& spec, Collective /*collective*/, const Placement& placement) {
+  return with_sides(spec.name(), fit_sides(spec, placement));
+}
+
+}  // namespace meshccl

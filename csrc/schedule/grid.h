@@ -1,0 +1,64 @@
+// Ranks as a mesh whose first dimension varies fastest, and the `dims` parameter that names one.
+#pragma once
+
+#include "schedule/family.h"
+
+namespace meshccl {
+
+using Sides = std::vector<int>;
+
+// An algorithm on a line of ranks: gives the lane of one of them.
+using LineAlgorithm = std::function<Lane(int rank, int ranks)>;
+
+class Grid {
+ public:
+  explicit Grid(Sides sides) : sides_(std::move(sides)) {}
+  explicit Grid(const Spec& spec) : sides_(spec.numbers("dims")) {}
+
+  int dimensions() const { return count_of(sides_); }
+  int size() const { return stride(dimensions()); }
+  int side(int dimension) const { return sides_[dimension]; }
+  int stride(int dimension) const { return product_of(std::span(sides_).first(dimension)); }
+  int coordinate(int rank, int dimension) const {
+    return rank / stride(dimension) % side(dimension);
+  }
+
+  // Whether two ranks have the same coordinates in the dimensions from `first` up to `last`.
+  bool agree(int rank, int other, int first, int last) const;
+
+  // The ranks that differ from `rank` in that dimension alone.
+  std::vector<int> line(int rank, int dimension) const;
+
+  // Runs `algorithm` on the rank's line. Block numbers are read as coordinates too: the line's
+  // block j stands for those of the `blocks` that match `rank` in earlier dimensions and have j in
+  // this one.
+  Lane along(int dimension, int rank, int blocks, const LineAlgorithm& algorithm) const;
+
+ private:
+  Sides sides_;
+};
+
+// So many sides, as equal as can be, the longest first.
+Sides evenest_sides(int ranks, int dimensions);
+
+// Every ordered way to write `ranks` as a product with no factor of 1; or those with so many.
+std::vector<Sides> factorings(int ranks);
+std::vector<Sides> factorings(int ranks, int dimensions);
+
+// A dimension for each of the placement's tiers, as far as their sizes divide each other.
+Sides aligned_sides(const Placement& placement);
+
+// Two sides: the ranks that share their fastest links, and the rest. Else the evenest.
+Sides two_sides(const Placement& placement);
+
+Spec with_sides(const std::string& name, const Sides& sides, Spec::Parameters others = {});
+std::vector<Spec> with_each(const std::string& name, const std::vector<Sides>& all_sides);
+
+// These throw a UsageError. The second gives the spec's sides, or `two_sides` if it has none.
+void check_sides(const Spec& spec, int most_dimensions = 32);
+Sides fit_sides(const Spec& spec, const Placement& placement);
+
+// A Family's `fit`, where `dims` is the only parameter.
+Spec fit_dims(const Spec& spec, Collective collective, const Placement& placement);
+
+}  // namespace meshccl

@@ -1,0 +1,34 @@
+"""The topology file that the environment names."""
+
+import os
+import warnings
+
+from meshccl._loader import native
+from meshccl._topology.reading import read_cluster
+
+VARIABLES = ("MESHCCL_TOPO_FILE", "NCCL_TOPO_FILE")
+
+
+def variable_in_force() -> str | None:
+    return next((name for name in VARIABLES if os.environ.get(name)), None)
+
+
+def read_named_by(variable: str) -> native.Cluster:
+    try:
+        return read_cluster(os.environ[variable])
+    except ValueError as error:
+        raise ValueError(f"{variable}: {error}") from None
+
+
+def cluster_for_group() -> native.Cluster | None:
+    """NCCL goes on without a file that it cannot open, so a job that sets its variable does too."""
+    variable = variable_in_force()
+    if variable is None:
+        return None
+    try:
+        return read_named_by(variable)
+    except ValueError as error:
+        if variable == VARIABLES[0]:
+            raise
+        warnings.warn(f"meshccl goes on with what it detects, and without {error}", stacklevel=1)
+        return None
