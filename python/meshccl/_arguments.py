@@ -3,13 +3,15 @@
 import argparse
 import re
 from collections.abc import Callable
+from fractions import Fraction
 
 
 def size_in_bytes(text: str) -> int:
-    match = re.fullmatch(r"(\d+)([KMG]?)(?:i?B)?", text.strip(), re.IGNORECASE)
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMG]?)(?:i?B)?", text.strip(), re.IGNORECASE)
     if match is None:
         raise argparse.ArgumentTypeError(f"{text!r} is no size; write one like 8, 64K or 128M")
-    return int(match[1]) << {"": 0, "K": 10, "M": 20, "G": 30}[match[2].upper()]
+    unit = 1 << {"": 0, "K": 10, "M": 20, "G": 30}[match[2].upper()]
+    return int(Fraction(match[1]) * unit)
 
 
 def at_least(least: int) -> Callable[[str], int]:

@@ -62,7 +62,7 @@ def _run(options: argparse.Namespace) -> None:
         topology=options.topology,
     )
     if options.plot:
-        from meshccl._plot import draw_schedule
+        from meshccl._plot.schedule import draw_schedule
 
         draw_schedule(plan, options.plot)
     print(json.dumps(_as_json(plan)) if options.json else _as_text(plan))

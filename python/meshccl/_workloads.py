@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -21,13 +22,16 @@ COLLECTIVES = (
 REDUCING = ("all_reduce", "reduce_scatter", "reduce")
 ROOTED = ("broadcast", "reduce", "scatter", "gather")
 _CUT_BY_RANK = ("all_gather", "reduce_scatter", "all_to_all", "scatter", "gather")
+_IN_BOTH_FORMS = ("all_gather", "reduce_scatter")
 
 # By nccl-tests' names.
 DTYPES = {
     "int8": torch.int8,
     "uint8": torch.uint8,
     "int32": torch.int32,
+    "uint32": torch.uint32,
     "int64": torch.int64,
+    "uint64": torch.uint64,
     "half": torch.float16,
     "bfloat16": torch.bfloat16,
     "float": torch.float32,
@@ -56,6 +60,11 @@ def bus_factor(collective: str, ranks: int) -> float:
     return (ranks - 1) / ranks if collective in _CUT_BY_RANK else 1.0
 
 
+def forms_of(collective: str) -> tuple[bool, ...]:
+    """Whether each form that torch has of the collective is in place; the usual one is first."""
+    return (False, True) if collective in _IN_BOTH_FORMS else (collective not in _CUT_BY_RANK,)
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     collective: str
@@ -65,9 +74,14 @@ class Case:
 
 
 class Workload:
-    """One size of one case on this rank. `nbytes` is rounded down to fit dtype and ranks."""
+    """One size of one case on this rank. `nbytes` is rounded down to fit dtype and ranks.
 
-    def __init__(self, case: Case, nbytes: int, device: torch.device) -> None:
+    `in_place` matters only for a collective that has both forms.
+    """
+
+    def __init__(
+        self, case: Case, nbytes: int, device: torch.device, *, in_place: bool = False
+    ) -> None:
         self._case = case
         self._device = device
         self._dtype = DTYPES[case.dtype]
@@ -79,12 +93,17 @@ class Workload:
 
         gathers = case.collective in ("all_gather", "gather")
         scatters = case.collective in ("reduce_scatter", "scatter")
-        self._input = self._zeros(self.count if gathers else self._total)
-        self._output = self._input
-        if case.collective in _CUT_BY_RANK:
-            self._output = self._zeros(self.count if scatters else self._total)
+        whole = self._zeros(self._total)
+        if in_place and case.collective in _IN_BOTH_FORMS:
+            other = whole.narrow(0, self._rank * self.count, self.count)
+        elif case.collective in _CUT_BY_RANK:
+            other = self._zeros(self.count if gathers or scatters else self._total)
+        else:
+            other = whole
+        self._input, self._output = (other, whole) if gathers else (whole, other)
 
-    def call(self, group: dist.ProcessGroup) -> Callable[[], object]:
+    def call(self, group: dist.ProcessGroup) -> Callable[..., Any]:
+        """The call takes torch's further keywords, such as `async_op`."""
         source, target = self._input, self._output
         op, root = OPS[self._case.op], self._case.root
         on_root = self._rank == root
@@ -105,9 +124,16 @@ class Workload:
 
     def count_wrong(self, group: dist.ProcessGroup) -> int:
         """Makes the call on known data. Leaves zeros, which repeated calls keep as they are."""
+        self.fill()
+        self.call(group)()
+        return self.check_and_clear()
+
+    def fill(self) -> None:
         self._output.fill_(99)
         self._input.copy_(self._tiled(self._pattern(self._rank), 0, self._input.numel()))
-        self.call(group)()
+
+    def check_and_clear(self) -> int:
+        """The wrong elements on this rank, after `fill` and one call."""
         expected = self._expected()
         wrong = 0 if expected is None else int(self._differs(expected).sum())
         self._input.zero_()

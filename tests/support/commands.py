@@ -1,10 +1,21 @@
-"""Runs the `meshccl` command in this process, which spares an import of torch."""
+"""Runs commands: `meshccl` in this process, which spares an import of torch, or any in another."""
 
 import contextlib
 import io
+import subprocess
+import sys
 from unittest import mock
 
 from meshccl import _cli
+
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+
+
+def python(*arguments, status=0):
+    command = [sys.executable, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == status, result.stderr
+    return result.stdout if status == 0 else result.stderr
 
 
 def meshccl_command(*arguments, status=0):

@@ -2,16 +2,14 @@
 
 from pathlib import Path
 
-from meshccl._explain import Plan
-from meshccl._units import readable_bytes, readable_seconds
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-try:
-    from matplotlib.axes import Axes
-    from matplotlib.collections import LineCollection
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-except ImportError as error:
-    raise ValueError("--plot needs matplotlib; run `pip install matplotlib`") from error
+from meshccl._explain import Plan
+from meshccl._plot.saving import save
+from meshccl._units import readable_bytes, readable_seconds
 
 _MOST_MESSAGES = 20_000
 _MOST_LABELS = 32
@@ -37,12 +35,7 @@ def draw_schedule(plan: Plan, path: Path) -> None:
     )
     if any(plan.rounds):
         figure.legend(loc="outside lower center", ncols=len(_COLOURS), frameon=False)
-    try:
-        figure.savefig(path, dpi=130)
-    except OSError as error:
-        raise ValueError(
-            f"cannot write {path} ({error.strerror}); give --plot another file"
-        ) from error
+    save(figure, path)
 
 
 def _draw_ranks(axes: Axes, hosts: list[list[int]], rounds: int) -> None:
