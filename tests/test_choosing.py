@@ -104,7 +104,7 @@ def follow_the_variable(me):
     ("value", "expected"),
     [
         ("ring", ["ring", "ring", "direct", "ring"]),
-        ("mesh(dims=2x2)", ["mesh(dims=2x2)", "mesh(dims=2x2)", "direct", "recursive_doubling"]),
+        ("mesh(dims=2x2)", ["mesh(dims=2x2)"] * 3 + ["recursive_doubling"]),
         ("ring; all_gather:direct ;broadcast: tree;", ["ring", "direct", "tree", "ring"]),
     ],
 )

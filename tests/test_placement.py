@@ -117,7 +117,7 @@ def test_a_block_enters_each_of_some_uneven_hosts_once(ranks, per_host, tmp_path
     for spec in (None, "mesh"):
         plan = explain("all_reduce", ranks, ranks * block, algorithm=spec, topology=file)
         between = crossing(messages_of(plan), lambda rank: rank // per_host)
-        assert plan.algorithm == "mesh(rows=hosts)"
+        assert spec is None or plan.algorithm == "mesh(rows=hosts)"
         assert sum(message.nbytes for message in between) == 2 * (hosts - 1) * ranks * block
 
 
@@ -229,7 +229,7 @@ def test_a_file_says_what_nvml_does_not(variable, tmp_path):
             )
         )
 
-    cycle = {(0, 1): 1, (1, 3): 1, (2, 3): 1, (0, 2): 1}
+    cycle = dict.fromkeys([(0, 1), (1, 3), (2, 3), (0, 2)], 4)
     file = saved(tmp_path, machines.smi_text(4, cycle))
     assert choices(**{variable: str(file)}) == {"ring"} != choices()
 

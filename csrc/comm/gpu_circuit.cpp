@@ -101,6 +101,8 @@ void GpuCircuit::spread_fault() {
   if (fault.kind == device::FaultKind::timeout && status.waiting_call != 0) {
     switchboard_.call_roll(status.waiting_call);
   }
+  // A peer's kernel was aborted for a cause, which is on its way here.
+  if (fault.kind == device::FaultKind::aborted) switchboard_.await_news();
   switchboard_.fail(
       cuda::describe(fault, is_transfer() ? "a CUDA send or recv" : "a CUDA collective", members_));
 }

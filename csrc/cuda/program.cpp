@@ -1,5 +1,6 @@
 #include "cuda/program.h"
 
+#include <cstring>
 #include <limits>
 
 #include "base/error.h"
@@ -12,6 +13,7 @@ namespace {
 using device::Program;
 
 constexpr size_t kTablePageBytes = 2 * kMiB;
+constexpr size_t kLongestTableBytes = 64 * kKiB;  // as the offsets have 16 bits
 
 template <class Field>
 Field narrowed(size_t value) {
@@ -34,6 +36,7 @@ class Packer {
     program_.steps_at = append(steps_);
     program_.moves_at = append(moves_);
     program_.ranks_at = append(ranks_);
+    narrowed<u16>(tables_.size());
     if (tables_.size() > sizeof program_.tables) return {program_, tables_};
     std::ranges::copy(tables_, program_.tables);
     return {program_, {}};
@@ -123,7 +126,9 @@ const u8* Programs::upload(std::span<const u8> tables) {
   std::byte* const place = pages_.back().data() + used_bytes_;
   used_bytes_ += round_up(tables.size(), device::kPackBytes);
   const auto stream = gpu_.borrow_stream(false);
-  driver().upload_async(address_of(place), tables.data(), tables.size(), stream.get());
+  if (!staging_) staging_.emplace(gpu_.context(), kLongestTableBytes);
+  std::memcpy(staging_->on_host(), tables.data(), tables.size());
+  driver().upload_async(address_of(place), staging_->on_host(), tables.size(), stream.get());
   driver().synchronize_stream(stream.get());
   return reinterpret_cast<const u8*>(place);
 }

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <span>
 
 #include "cuda/gpu.h"
@@ -32,6 +33,7 @@ class Programs {
 
   Gpu& gpu_;
   std::map<std::pair<const Plan*, bool>, device::Program> packed_;
+  std::optional<PinnedMemory> staging_;
   std::deque<DeviceMemory> pages_;
   size_t used_bytes_ = 0;  // of the last page
 };

@@ -135,13 +135,15 @@ double seconds_per_byte_to_move(const Problem& problem, const Topology& topology
   return std::max(share * of_rank, seconds_per_byte_between_hosts(problem, topology));
 }
 
-// Across hosts it has trees, whose hops are inside one kernel.
+// Across hosts it has trees, whose hops are inside one kernel. The first few pass within its
+// launch.
 Cost price_nccl(const Problem& problem, const Topology& topology) {
-  constexpr double kHopSeconds = 5e-6;  // an estimate
+  constexpr double kHopSeconds = 5e-6;  // an estimate, as is the next
+  constexpr int kHiddenLevels = 3;
   const Link nccl = topology.nccl();
-  const int hops =
-      ceil_log2(topology.placement().hosts.count()) * (problem.collective == all_reduce ? 2 : 1);
-  return {nccl.latency + std::max(hops - 1, 0) * kHopSeconds,
+  const int levels = std::max(ceil_log2(topology.placement().hosts.count()) - kHiddenLevels, 0);
+  const int hops = levels * (problem.collective == all_reduce ? 2 : 1);
+  return {nccl.latency + hops * kHopSeconds,
           seconds_per_byte_to_move(problem, topology, nccl.seconds_per_byte)};
 }
 

@@ -6,8 +6,11 @@ import sys
 
 import pytest
 
+from gpu.test_kernel_files import CACHE, reduce_without_nvcc
 from gpu_check.report import Report
+from meshccl._nvrtc import Nvrtc
 from support import build
+from support.ranks import run_ranks
 
 
 def gpu_check(report, *arguments):
@@ -19,6 +22,8 @@ def gpu_check(report, *arguments):
 
 @pytest.mark.timeout(900)
 def test_every_step_passes_on_the_emulated_gpu(tmp_path):
+    if Nvrtc.find() is not None:  # on a busy machine, compiling could outlast its step
+        run_ranks(reduce_without_nvcc, 1, route="emulated-peer", environment=CACHE)
     build.built("emulated_device")
     result = gpu_check(tmp_path / "report.md", "--rehearse")
     assert result.returncode == 0, result.stdout + result.stderr

@@ -91,15 +91,16 @@ def choose_by_size(me):
 @pytest.mark.parametrize(
     ("environment", "takes_large"),
     [
-        ({"EMULATED_GPU_NVSWITCH": "nvml"}, True),
+        ({"EMULATED_GPU_MACHINE": "dgx_a100"}, True),
         ({"EMULATED_GPU_NVSWITCH": "multicast"}, True),
         ({}, False),
-        ({"EMULATED_GPU_NVSWITCH": "nvml", "EMULATED_GPU_FAULT": "no_nccl"}, False),
-        ({"EMULATED_GPU_NVSWITCH": "nvml", "EMULATED_GPU_FAULT": "nccl_init_fails"}, False),
+        ({"EMULATED_GPU_MACHINE": "dgx_a100", "EMULATED_GPU_FAULT": "no_nccl"}, False),
+        ({"EMULATED_GPU_MACHINE": "dgx_a100", "EMULATED_GPU_FAULT": "nccl_init_fails"}, False),
     ],
 )
 def test_it_takes_large_calls_on_nvswitch_and_starts_only_then(environment, takes_large):
-    choices = run_ranks(choose_by_size, 2, route="emulated-peer", environment=environment)
+    on_each_gpu = [{**environment, "EMULATED_GPU_ID": str(gpu)} for gpu in range(2)]
+    choices = run_ranks(choose_by_size, 2, route="emulated-peer", environment=on_each_gpu)
     assert choices == [(False, 0, takes_large, int(takes_large))] * 2
 
 
