@@ -2,7 +2,7 @@
 
 The hosts are network namespaces, so this needs root. Ranks are dealt to them in turn, which is the
 worst order for a ring. Bytes are the interface's own count, both ways, with every header. A time
-is the median of the repeats, in which the contenders take turns. Run it with `make bench-placement`.
+is the median of the repeats, in which the contenders take turns. `make bench-placement` runs it.
 """
 
 import argparse
@@ -14,12 +14,12 @@ import tempfile
 import time
 from pathlib import Path
 
-import namespaces
 import torch
 import torch.distributed as dist
 from torch.multiprocessing.spawn import start_processes
 
 import meshccl
+import namespaces
 
 MIB = 1 << 20
 BASELINE = "ring(order=rank)"
@@ -61,7 +61,7 @@ def run_rank(rank: int, options: argparse.Namespace, hosts: list[str], store: Pa
             samples[contender].append(measure(contender, vector, gloo))
     if rank == 0:
         print(
-            f"float32 all-reduce of {options.mib} MiB on {options.ranks} ranks; the default is {choice}"
+            f"float32 all-reduce of {options.mib} MiB on {options.ranks} ranks, by default {choice}"
         )
         report(samples)
     dist.destroy_process_group()

@@ -100,8 +100,14 @@ def mix_forms(me):
     assert_same(output, torch.arange(me.size).repeat_interleave(2).float())
 
 
-def test_one_rank_may_spell_out_the_even_splits_that_the_others_leave_out():
+def mix_forms_under_bruck(me):
+    with pytest.raises(dist.DistBackendError, match="pass split sizes on all or none"):
+        mix_forms(me)
+
+
+def test_ranks_may_mix_splits_with_none_under_direct_and_are_told_otherwise():
     run_ranks(mix_forms, 3)
+    run_ranks(mix_forms_under_bruck, 3, environment={"MESHCCL_ALGO": "bruck"})
 
 
 def gather_and_average_uneven_parts(me):

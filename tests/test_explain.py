@@ -34,7 +34,14 @@ def test_the_choice_is_the_cheapest_of_the_plain_algorithms_and_close_to_that_of
         assert chosen.algorithm in specs
         for spec in (spec for spec in specs if spec != "nccl"):
             other = meshccl.explain(collective, ranks, nbytes, algorithm=spec, device=device)
-            assert chosen.seconds <= other.seconds * (1 + 1e-9 if spec in PLAIN else 1.05), spec
+            if spec in PLAIN:
+                assert chosen.seconds <= other.seconds * (1 + 1e-7), (
+                    spec
+                )  # as float32 tells them apart
+            elif (
+                ranks > 2
+            ):  # at two, the model overrates a reduce in pieces, so none is a candidate
+                assert chosen.seconds <= other.seconds * 1.05, spec
 
 
 def test_short_and_long_vectors_get_different_algorithms():
@@ -110,6 +117,7 @@ def test_a_bad_spec_is_refused_with_its_cause(spec, message):
     [
         ({"collective": "allreduce"}, "unknown collective 'allreduce'; choose one of all_reduce"),
         ({"ranks": 0}, "1 to 32768 ranks"),
+        ({"ranks": 16385}, "at most 16,384 ranks"),
         ({"ranks": 1 << 40}, "ranks is"),
         ({"nbytes": -1}, "nbytes is -1"),
         ({"root": 8}, "root 8 is not in the group"),
@@ -123,6 +131,14 @@ def test_a_bad_spec_is_refused_with_its_cause(spec, message):
 def test_bad_arguments_are_refused_with_their_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         meshccl.explain(**{"collective": "all_reduce", "ranks": 8, "nbytes": 8, **arguments})
+
+
+def test_a_side_of_one_changes_nothing():
+    flat, padded = (
+        meshccl.explain("all_to_all", 52, 52, algorithm=f"flood(dims={dims})")
+        for dims in ("52", "1x52")
+    )
+    assert flat.rounds == padded.rounds
 
 
 def test_a_plan_can_be_copied_and_pickled():

@@ -47,7 +47,7 @@ def test_rounds_say_what_crosses_between_hosts(tmp_path):
     ("flags", "remark"),
     [
         (["--ranks=4096", "--algorithm=ring"], "about 33,546,240, are too many to list"),
-        (["--device=cuda", "--algorithm=nccl"], "it has no schedule"),
+        (["--device=cuda", "--algorithm=nccl"], "The best that has one:\ndirect takes 2 rounds"),
         (["--ranks=1"], "takes 0 rounds"),
     ],
 )
@@ -71,7 +71,7 @@ def test_the_plot_shows_messages_between_hosts_in_red(tmp_path):
     ("flags", "message"),
     [
         (["--algorithm=bruck"], "bruck does not implement all_reduce"),
-        (["--ranks=40000"], "1 to 32768 ranks"),
+        (["--ranks=40000"], "at most 16,384 ranks"),
         (["--topology=no-such-file"], "no-such-file"),
         (["--ranks=512", "--algorithm=ring", "--plot"], "can be drawn; pass fewer --ranks"),
         (["--plot=/no/such/folder/plot.png"], "cannot write /no/such/folder/plot.png"),

@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import namespaces
 import pytest
 import torch
 import torch.distributed as dist
 
 import meshccl
-from meshccl._calls import _backend_of
+import namespaces
+from meshccl._calls import backend_of
 from support.ranks import run_ranks
 from support.reference import assert_same, check_collective, values_of
 from support.training import check_training
@@ -96,7 +96,7 @@ def run_everything(me, host_of_rank):
     for parallel in ("ddp", "fsdp2"):
         check_training(parallel, me.rank, me.size, me.device)
     check_collective(me, "all_reduce", 10)
-    return _backend_of(None).cuda_path(), meshccl.history()[-1].algorithm == "nccl"
+    return backend_of(None).cuda_path(), meshccl.history()[-1].algorithm == "nccl"
 
 
 def test_every_algorithm_runs_on_uneven_hosts_with_the_ranks_dealt_in_turn(hosts):

@@ -95,6 +95,30 @@ def test_a_meshs_first_dimension_is_the_nvlink_group(tmp_path):
     assert sum(message.nbytes for message in off_nvlink) == 2 * LARGE
 
 
+@pytest.mark.parametrize(("hosts", "spec"), [(1, "mesh"), (1, "mesh(rows=hosts)"), (2, "mesh")])
+def test_a_meshs_rings_follow_the_nvlinks_of_a_dgx1(hosts, spec, tmp_path):
+    saved(tmp_path, machines.dgx1_text())
+    plan = on_gpus(
+        "all_reduce", 8 * hosts, cluster_file(tmp_path, host="machine.txt", hosts=hosts), spec
+    )
+    inside = {(a % 8, b % 8) for a, b in pairs_of(messages_of(plan)) if a // 8 == b // 8}
+    assert inside <= set(both_ways(machines.DGX1_LINKS))
+
+
+@pytest.mark.parametrize("collective", ["broadcast", "reduce"])
+def test_a_long_broadcast_goes_down_all_the_rings_of_a_dgx1(collective, tmp_path):
+    plan = on_gpus(collective, 8, saved(tmp_path, machines.dgx1_text()))
+    assert set(pairs_of(messages_of(plan))) <= set(both_ways(machines.DGX1_LINKS))
+    assert plan.seconds < 2 * plan._planner.least_seconds(LARGE)
+
+
+def test_a_sample_of_the_ranks_prices_a_chain_as_all_of_them_do():
+    def per_hop(ranks):
+        return explain("broadcast", ranks, LARGE, algorithm="chains(k=1)").seconds / (ranks - 1)
+
+    assert per_hop(200) == pytest.approx(per_hop(8))
+
+
 def test_across_hosts_each_ring_has_a_nic_of_its_own(tmp_path):
     saved(tmp_path, machines.nvswitch_text())
     plan = on_gpus("all_gather", 24, cluster_file(tmp_path, host="machine.txt", hosts=3), "ring")
@@ -114,7 +138,8 @@ def test_a_block_enters_each_of_some_uneven_hosts_once(ranks, per_host, tmp_path
     hosts = -(-ranks // per_host)
     file = cluster_file(tmp_path, hosts=hosts, ranks_per_host=per_host)
     block = 1 << 24
-    for spec in (None, "mesh"):
+    # A lone rank is as busy under `direct`, so there the model sees no difference.
+    for spec in ["mesh"] if ranks % per_host == 1 else [None, "mesh"]:
         plan = explain("all_reduce", ranks, ranks * block, algorithm=spec, topology=file)
         between = crossing(messages_of(plan), lambda rank: rank // per_host)
         assert spec is None or plan.algorithm == "mesh(rows=hosts)"
@@ -172,7 +197,7 @@ def test_no_schedule_is_priced_under_the_lower_bound(
         collective, ranks, nbytes, device=device, root=ranks - 1, topology=file
     )._planner
     for spec in meshccl.algorithms(collective, ranks):
-        assert planner.seconds(spec) >= planner.least_seconds() * (1 - 1e-9) > 0, spec
+        assert planner.seconds(spec, nbytes) >= planner.least_seconds(nbytes) * (1 - 1e-9) > 0, spec
 
 
 @pytest.mark.parametrize(
@@ -184,7 +209,9 @@ def test_no_schedule_is_priced_under_the_lower_bound(
 def test_every_real_file_can_be_planned_for(name):
     for collective, device in itertools.product(COLLECTIVES, ["cpu", "cuda"]):
         plan = explain(collective, 2, LARGE, device=device, topology=machines.shared_file(name))
-        assert 0 < plan.seconds < 1
+        assert (
+            plan.algorithm == "nccl" or plan._planner.least_seconds(LARGE) <= plan.seconds * 1.001
+        )
 
 
 def test_more_ranks_than_gpus_are_refused(tmp_path):

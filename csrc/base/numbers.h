@@ -1,6 +1,7 @@
 // Integer helpers.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <functional>
@@ -49,6 +50,10 @@ int count_of(const Container& items) {
 
 inline int product_of(std::span<const int> factors) {
   return std::reduce(factors.begin(), factors.end(), 1, std::multiplies{});
+}
+
+inline int position_in(std::span<const int> values, int value) {
+  return static_cast<int>(std::ranges::find(values, value) - values.begin());
 }
 
 // first, first + 1, ..., last - 1.

@@ -56,6 +56,7 @@ std::string Signature::description() const {
   if (collective != Collective::barrier) details = concat(bytes, " bytes of ", dtype_name);
   if (reduces(collective)) details += concat(", ", op_name);
   if (has_root(collective)) details += concat(", root ", root);
+  if (collective == Collective::all_to_all) details += has_splits ? ", with splits" : ", no splits";
   return concat(name_of(collective), "(", details, ") by ", algorithm);
 }
 
@@ -74,8 +75,18 @@ Signature sign(const Call& call, Device device, int ranks, std::string_view algo
       }
     }
   }
-  return {0,         device, call.collective, call.root, bytes, call.dtype_name, call.op_name,
-          algorithm, digest};
+  return {0,
+          device,
+          call.collective,
+          call.root,
+          bytes,
+          call.dtype_name,
+          call.op_name,
+          algorithm,
+          digest,
+          -1,
+          -1,
+          call.has_splits};
 }
 
 Signature sign_transfer(size_t bytes, int sender, int receiver) {

@@ -57,6 +57,8 @@ struct Signature {
   int sender = -1;
   int receiver = -1;
 
+  bool has_splits = false;
+
   std::string title() const;        // "all_reduce #41"
   std::string description() const;  // "all_reduce(4096 bytes of Float, SUM) by ring"
 };

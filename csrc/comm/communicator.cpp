@@ -14,6 +14,11 @@ Directory meet(Store& store, const GroupOptions& options) {
   return rendezvous(meeting, options.rank, options.settings, options.whereabouts, store.host());
 }
 
+Settings with_tuning(Settings settings, TuningRules rules) {
+  settings.tuning = std::move(rules);
+  return settings;
+}
+
 }  // namespace
 
 Communicator::Communicator(Store& store, const GroupOptions& options)
@@ -22,10 +27,11 @@ Communicator::Communicator(Store& store, const GroupOptions& options)
 Communicator::Communicator(Directory directory, const GroupOptions& options)
     : check_interrupt_(options.check_interrupt),
       placing_(std::move(directory.placing)),
+      settings_(with_tuning(options.settings, std::move(directory.tuning))),
       history_(options.rank),
       selector_(Device::cpu, placing_.cpu_topology(sequence(0, options.ranks)), options.rank,
-                options.settings),
-      gpu_(switchboard_, history_, placing_, options.settings, options.gpu),
+                settings_),
+      gpu_(switchboard_, history_, placing_, settings_, options.gpu),
       switchboard_(options.rank, std::move(directory.contacts), std::move(directory.listeners),
                    {.answer = [this](const Greeting& greeting) { return answer(greeting); },
                     .on_failure = [this] { gpu_.abort(); },

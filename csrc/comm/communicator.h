@@ -60,6 +60,9 @@ class Communicator {
 
   const History& history() const { return history_; }
 
+  // Null for CUDA before the first collective.
+  Selector* selector(Device device) { return device == Device::cpu ? &selector_ : gpu_.selector(); }
+
  private:
   Communicator(Directory directory, const GroupOptions& options);
   bool has_pending(GpuPath::Calls calls) { return !cpu_.is_idle() || gpu_.has_pending(calls); }
@@ -67,6 +70,7 @@ class Communicator {
 
   std::function<void()> check_interrupt_;
   Placing placing_;
+  Settings settings_;
 
   // The switchboard's thread uses the members before it, and those after it use the switchboard.
   History history_;

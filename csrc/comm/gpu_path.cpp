@@ -74,7 +74,8 @@ GpuCircuit& GpuPath::prepare(std::span<Job> jobs, const Spec* forced, GpuPlace p
 // Coalesced calls get one algorithm, so that they can share a launch.
 void GpuPath::choose(std::span<Job> jobs, const Spec* forced, const cuda::Engine& engine) {
   Selector::Terms terms{.bytes = 0, .limits = {.nccl_refusal = engine.nccl_obstacle()}};
-  auto& [has_splits, nccl_refusal] = terms.limits;
+  bool& has_splits = terms.limits.has_splits;
+  std::string_view& nccl_refusal = terms.limits.nccl_refusal;
   for (const Job& job : jobs) {
     terms.bytes += vector_bytes(job.call, switchboard_.ranks());
     has_splits = has_splits || job.call.has_splits;
@@ -147,6 +148,7 @@ GpuCircuit::Options GpuPath::options_for(const CircuitKey& key) {
   if (!key) {
     const cuda::GpuFacts& facts = gpu_.load()->facts();
     options.engine.seat = placing_.whereabouts.on_gpu(facts.bus_id.data());
+    options.engine.seat.hardware = mix(facts.architecture, facts.multiprocessors);
     options.engine.seat.is_on_nvswitch |= facts.has_multicast;
     options.admit = [this](std::span<Job> jobs) {
       history_.admit(jobs);
@@ -198,6 +200,11 @@ void GpuPath::close() {
   decltype(circuits_) closed;  // destroyed after the lock is released
   const std::scoped_lock lock(mutex_);
   closed.swap(circuits_);
+}
+
+Selector* GpuPath::selector() {
+  const std::scoped_lock lock(preparing_);
+  return selector_.get();
 }
 
 std::optional<cuda::Path> GpuPath::path() const {

@@ -47,6 +47,7 @@ class GpuPath {
   void close();
 
   // From any thread.
+  Selector* selector();  // null before the first collective
   std::optional<cuda::Path> path() const;
   void spread_fault();
   std::optional<std::string> answer_roll_call(uint64_t call_number) const;
@@ -69,7 +70,7 @@ class GpuPath {
   Switchboard& switchboard_;
   History& history_;
   const Placing& placing_;
-  Settings settings_;
+  const Settings& settings_;
   GpuOptions options_;
   Audit audit_;
 

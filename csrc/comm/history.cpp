@@ -43,11 +43,12 @@ std::optional<std::string> History::compare(const Greeting& question) const {
   });
   if (own == records_.end() || own->digest == question.call_digest) return std::nullopt;
   const std::string description = own->description();
-  return concat("ranks disagree about ", own->device == Device::cuda ? "CUDA " : "", "call #",
-                own->number, ": rank ", question.rank, " made ", question.text(), " and rank ",
-                rank_, " made ", description,
-                description == question.text() ? " with other sizes for its parts" : "",
-                "; every rank must make the same calls in the same order");
+  return concat(
+      "ranks disagree about ", own->device == Device::cuda ? "CUDA " : "", "call #", own->number,
+      ": rank ", question.rank, " made ", question.text(), " and rank ", rank_, " made ",
+      description, description == question.text() ? " with other sizes for its parts" : "",
+      "; every rank must make the same calls in the same order",
+      own->collective == Collective::all_to_all ? ", and pass split sizes on all or none" : "");
 }
 
 }  // namespace meshccl

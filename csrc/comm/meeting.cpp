@@ -36,6 +36,17 @@ std::string Meeting::exchange_bytes(const std::string& card) {
   return rank_ == 0 ? collect(card) : await_roster(card);
 }
 
+std::string Meeting::hand_out_bytes(const std::string& bytes) {
+  if (rank_ == 0) {
+    store_.set(key("handout"), bytes);
+    return bytes;
+  }
+  while (true) {
+    if (const auto handout = store_.try_get(key("handout"))) return *handout;
+    if (!pause()) throw_missing({0}, timeout_);
+  }
+}
+
 std::string Meeting::collect(const std::string& card) {
   std::string roster = card;
   for (int rank = 1; rank < ranks_; ++rank) {

@@ -33,7 +33,21 @@ class Meeting {
     return cards;
   }
 
+  // Rank 0's items, of which all have been told the count. After the first round.
+  template <class Item>
+  std::vector<Item> hand_out(std::vector<Item> items, int count) {
+    static_assert(std::is_trivially_copyable_v<Item>);
+    items.resize(count);
+    char* const bytes = reinterpret_cast<char*>(items.data());
+    const size_t length = items.size() * sizeof(Item);
+    hand_out_bytes({bytes, length}).copy(bytes, length);
+    return items;
+  }
+
+  int ranks() const { return ranks_; }
+
  private:
+  std::string hand_out_bytes(const std::string& bytes);
   std::string exchange_bytes(const std::string& card);
   std::string collect(const std::string& card);
   std::string await_roster(const std::string& card);

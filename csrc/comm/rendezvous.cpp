@@ -25,6 +25,9 @@ struct Card {
   SocketAddress route;  // this rank's address on the way to the store, if it has one
   uint64_t machine = 0;
   cpu_set_t cores{};
+  double quota = 0;
+  int local_ranks = 0;
+  int rule_count = 0;
   Seat seat{};
 };
 
@@ -45,16 +48,28 @@ int lowest_rank_on_host(const std::vector<Card>& cards, int rank) {
   return rank;
 }
 
-bool is_crowded(const std::vector<Card>& cards, int rank, const Settings& settings, double quota) {
-  cpu_set_t cores{};
-  int neighbours = 0;
-  for (const Card& card : cards) {
-    if (card.machine != cards[rank].machine) continue;
-    CPU_OR(&cores, &cores, &card.cores);
-    ++neighbours;
+// The ranks' seats, with whether they must share cores. The job's other ranks count too.
+std::vector<Seat> seats_of(const std::vector<Card>& cards) {
+  std::map<uint64_t, std::vector<int>> machines;
+  for (int rank = 0; rank < count_of(cards); ++rank) machines[cards[rank].machine].push_back(rank);
+
+  std::vector<Seat> seats(cards.size());
+  for (const auto& [machine, ranks] : machines) {
+    cpu_set_t allowed{};
+    int in_job = count_of(ranks);
+    for (const int rank : ranks) {
+      CPU_OR(&allowed, &allowed, &cards[rank].cores);
+      in_job = std::max(in_job, cards[rank].local_ranks);
+    }
+    const double quota = cards[ranks[0]].quota;
+    const double cores =
+        quota > 0 ? std::min<double>(quota, CPU_COUNT(&allowed)) : CPU_COUNT(&allowed);
+    for (const int rank : ranks) {
+      seats[rank] = cards[rank].seat;
+      seats[rank].is_crowded = in_job > cores;
+    }
   }
-  const int ranks = std::max(neighbours, settings.local_ranks);
-  return ranks > CPU_COUNT(&cores) || (quota > 0 && ranks > quota);
+  return seats;
 }
 
 bool leads_out(const SocketAddress& address) {
@@ -100,11 +115,18 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
                      const Whereabouts& whereabouts, const std::string& store_host) {
   Directory directory;
   const Cores cores = usable_cores();
+  TuningRules rules = settings.tuning;
+  std::erase_if(rules, [&](const TuningRule& rule) { return rule.ranks != meeting.ranks(); });
   Card own{.token = {random_word(), random_word()},
            .unix_socket = abstract_unix_address(concat("meshccl-", random_word())),
            .route = address_towards(store_host).value_or(SocketAddress{}),
            .machine = machine_id(),
+           .quota = cores.quota,
+           .local_ranks = settings.local_ranks,
+           .rule_count = count_of(rules),
            .seat = whereabouts.on_cores(cores.allowed)};
+  static const uint64_t model = processor_model();
+  own.seat.hardware = model;
   const std::string shared = concat("wire version ", kWireVersion, ", ", whereabouts.shared_part(),
                                     ", ", settings.shared_part());
   own.settings_digest = mix(0, shared);
@@ -117,7 +139,9 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
 
   Placing& placing = directory.placing;
   placing.whereabouts = whereabouts;
-  placing.is_crowded = is_crowded(cards, rank, settings, cores.quota);
+  placing.seats = seats_of(cards);
+  placing.is_crowded = placing.seats[rank].is_crowded;
+  if (cards[0].rule_count > 0) directory.tuning = meeting.hand_out(rules, cards[0].rule_count);
   placing.host_of_rank = meeting.exchange(lowest_rank_on_host(cards, rank));
   require(placing.is_one_host() || settings.transport != Transport::shm,
           "MESHCCL_TRANSPORT is shm, but rank ", std::ranges::max(placing.host_of_rank),
@@ -135,7 +159,7 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
   for (int peer = 0; peer < count_of(cards); ++peer) {
     const bool is_near = hosts[peer] == hosts[rank];
     const Card& card = cards[peer];
-    placing.seats.emplace_back(card.seat).host = hosts[peer];
+    placing.seats[peer].host = hosts[peer];
     directory.contacts.push_back(
         {card.token, is_near ? card.unix_socket : ports[peer], card.unix_socket});
   }

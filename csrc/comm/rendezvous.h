@@ -25,6 +25,7 @@ struct Directory {
   std::vector<Contact> contacts;
   std::vector<Descriptor> listeners;
   Placing placing;
+  TuningRules tuning;  // rank 0's, whatever the other hosts' files say
 };
 
 // Collective.

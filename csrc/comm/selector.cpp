@@ -5,24 +5,51 @@
 namespace meshccl {
 
 Selector::Selector(Device device, Topology topology, int rank, const Settings& settings)
-    : device_(device), topology_(std::move(topology)), rank_(rank) {
+    : device_(device),
+      topology_(std::move(topology)),
+      rank_(rank),
+      is_reproducible_(settings.is_reproducible) {
   for (size_t collective = 0; collective < menus_.size(); ++collective) {
-    Menu& menu = menus_[collective];
+    Algorithm*& chosen = menus_[collective].from_environment;
     for (const Spec& spec : settings.algorithms[collective]) {
-      if (!runs_on(spec, device)) continue;
-      try {
-        menu.from_environment = menu.add(fit(spec, static_cast<Collective>(collective), topology_));
-        break;
-      } catch (const UsageError&) {
-        continue;  // it may be meant for a group of another size
-      }
+      if (chosen == nullptr) chosen = add_if_it_fits(static_cast<Collective>(collective), spec);
     }
+  }
+  retune(settings.tuning);
+}
+
+// It may be meant for a group of another size.
+Selector::Algorithm* Selector::add_if_it_fits(Collective collective, const Spec& spec) {
+  try {
+    if (!runs_on(spec, device_)) return nullptr;
+    return menus_[static_cast<size_t>(collective)].add(fit(spec, collective, topology_));
+  } catch (const UsageError&) {
+    return nullptr;
+  }
+}
+
+void Selector::retune(const TuningRules& rules) {
+  const uint64_t digest = rules.empty() ? 0 : topology_.digest();
+  const std::scoped_lock lock(mutex_);
+  for (Menu& menu : menus_) menu.tuned.clear();
+  bool has_table = false;
+  for (const TuningRule& rule : rules) {
+    if (rule.device != device_ || rule.ranks != topology_.ranks() || rule.topology != digest)
+      continue;
+    const std::string_view text = rule.algorithm.data();
+    menus_[static_cast<size_t>(rule.collective)].tuned[rule.least_bytes] =
+        text.empty() ? nullptr : add_if_it_fits(rule.collective, parse_algorithm(text));
+    has_table = true;
+  }
+  if (has_table && rank_ == 0) {
+    log(LogLevel::info, topology_.ranks(), " ranks use a tuning table for ",
+        device_ == Device::cuda ? "CUDA" : "CPU", " tensors");
   }
 }
 
 Job Selector::prepare(Call call, const Spec* forced) {
   const size_t bytes = vector_bytes(call, topology_.ranks());
-  const Limits limits{call.has_splits, {}};
+  const Limits limits{.has_splits = call.has_splits};
   return prepare(std::move(call), forced, {bytes, limits});
 }
 
@@ -32,9 +59,8 @@ Job Selector::prepare(Call call, const Spec* forced, const Terms& terms) {
 
   const std::scoped_lock lock(mutex_);
   auto& [spec, plans] = choose(call.collective, forced, terms);
-  // A direct all-to-all never needs the sizes, so some of its ranks may pass splits and others not.
   const bool sizes_are_shared =
-      call.collective != Collective::all_to_all || (!call.has_splits && spec.name() != "direct");
+      call.collective != Collective::all_to_all || (!call.has_splits && !ignores_sizes(spec));
   const Signature signature = sign(call, device_, problem.ranks, spec.text(), sizes_are_shared);
   if (!has_schedule(spec)) return {std::move(call), nullptr, signature};
 
@@ -47,8 +73,8 @@ Job Selector::prepare(Call call, const Spec* forced, const Terms& terms) {
   return {std::move(call), &plan->second, signature, sizes_are_shared};
 }
 
-Selector::Algorithm& Selector::choose(Collective collective, const Spec* forced,
-                                      const Terms& terms) {
+Selector::Algorithm& Selector::choose(Collective collective, const Spec* forced, Terms terms) {
+  terms.limits.needs_rank_order = is_reproducible_ && reduces(collective);
   const auto can_serve = [&](const Algorithm& algorithm) {
     return terms.limits.refusal(algorithm.spec).empty();
   };
@@ -69,9 +95,22 @@ Selector::Algorithm& Selector::choose(Collective collective, const Spec* forced,
   if (menu.from_environment != nullptr && can_serve(*menu.from_environment))
     return *menu.from_environment;
 
+  // With splits, the ranks' sizes differ, and might fall under different rules.
+  const auto after = menu.tuned.upper_bound(terms.bytes);
+  if (after != menu.tuned.begin() && !terms.limits.has_splits) {
+    Algorithm* tuned = std::prev(after)->second;
+    if (tuned != nullptr && can_serve(*tuned)) return *tuned;
+  }
+  return cheapest(collective, terms);
+}
+
+Selector::Algorithm& Selector::cheapest(Collective collective, const Terms& terms) {
+  Menu& menu = menus_[static_cast<size_t>(collective)];
   if (!menu.prices) {
-    menu.prices = std::make_unique<PriceList>(collective, topology_);
-    for (const Spec& spec : menu.prices->specs()) menu.priced.push_back(menu.add(spec));
+    Specs specs = candidate_algorithms(collective, topology_);
+    if (terms.limits.needs_rank_order) specs.emplace_back("direct");  // at any rank count
+    for (const Spec& spec : specs) menu.priced.push_back(menu.add(spec));
+    menu.prices = std::make_unique<PriceList>(std::move(specs), collective, topology_);
   }
   return *menu.priced[menu.prices->cheapest(terms.bytes, terms.limits)];
 }

@@ -1,6 +1,7 @@
 // Chooses an algorithm for each call, and keeps this rank's plans.
 //
-// In order: the forced spec, MESHCCL_ALGO, the cost model. All three are the same on every rank.
+// In order: the forced spec, MESHCCL_ALGO, the tuning table, the cost model. All are the same on
+// every rank.
 #pragma once
 
 #include <map>
@@ -18,6 +19,10 @@ class Selector {
   Selector(Device device, Topology topology, int rank, const Settings& settings);
 
   const Topology& topology() const { return topology_; }
+
+  // Replaces the table by those of the rules that are for this group. Every rank must do it
+  // between the same two calls.
+  void retune(const TuningRules& rules);
 
   struct Terms {
     size_t bytes;  // to choose for
@@ -39,6 +44,7 @@ class Selector {
     std::map<std::string, Algorithm> algorithms;  // by their one spelling
     std::map<std::string, Algorithm*> forced;     // as typed; null if for another collective
     Algorithm* from_environment = nullptr;
+    std::map<size_t, Algorithm*> tuned;  // by the least size; null for the cost model's choice
     std::unique_ptr<PriceList> prices;
     std::vector<Algorithm*> priced;
 
@@ -47,11 +53,14 @@ class Selector {
     }
   };
 
-  Algorithm& choose(Collective collective, const Spec* forced, const Terms& terms);
+  Algorithm* add_if_it_fits(Collective collective, const Spec& spec);
+  Algorithm& choose(Collective collective, const Spec* forced, Terms terms);
+  Algorithm& cheapest(Collective collective, const Terms& terms);
 
   Device device_;
   Topology topology_;
   int rank_;
+  bool is_reproducible_;
   std::mutex mutex_;
   std::array<Menu, kCollectiveNames.size()> menus_;
 };

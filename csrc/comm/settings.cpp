@@ -72,6 +72,7 @@ Settings Settings::from_environment() {
   settings.transport =
       static_cast<Transport>(choice("MESHCCL_TRANSPORT", kTransportNames).value_or(0));
   settings.log_level = static_cast<LogLevel>(choice("MESHCCL_DEBUG", kLogLevelNames).value_or(0));
+  settings.is_reproducible = choice("MESHCCL_REPRODUCIBLE", kSwitchNames).value_or(0) == 1;
   settings.has_watchdog =
       choice("MESHCCL_WATCHDOG", kSwitchNames).value_or(torch_has_watchdog() ? 1 : 0) == 1;
   if (const auto path = choice("MESHCCL_CUDA_PATH", cuda::kPathNames, "auto")) {
@@ -97,7 +98,8 @@ std::string Settings::shared_part() const {
     }
   }
   return concat("MESHCCL_TRANSPORT=", kTransportNames[static_cast<size_t>(transport)],
-                " MESHCCL_CUDA_PATH=", cuda_path ? name_of(*cuda_path) : "auto", " MESHCCL_ALGO='",
+                " MESHCCL_CUDA_PATH=", cuda_path ? name_of(*cuda_path) : "auto",
+                " MESHCCL_REPRODUCIBLE=", is_reproducible ? 1 : 0, " MESHCCL_ALGO='",
                 join(entries, ";"), "'");
 }
 

@@ -1,9 +1,10 @@
-// What the environment variables say.
+// What the environment variables say, and the files that they name.
 #pragma once
 
 #include <array>
 
 #include "base/log.h"
+#include "comm/tuning.h"
 #include "cuda/path.h"
 #include "schedule/catalogue.h"
 
@@ -22,6 +23,8 @@ struct Settings {
   std::array<std::vector<Spec>, kCollectiveNames.size()> algorithms;
   Transport transport = Transport::automatic;
   std::optional<cuda::Path> cuda_path;
+  bool is_reproducible = false;
+  TuningRules tuning;
   bool has_watchdog = true;
   LogLevel log_level = LogLevel::warn;
   std::string interfaces;

@@ -28,6 +28,7 @@ const std::vector<Family>& families() {
       // Ali, Midkiff and Pai
       leaders_family(),
       rabenseifner_family(),
+      pipeline_family(),
       one_to_all_family(),
       two_to_all_family(),
       chains_family(),
@@ -110,6 +111,10 @@ bool serves_splits(const Spec& spec) {
   return !family_of(spec).forwards;
 }
 
+bool ignores_sizes(const Spec& spec) {
+  return family_of(spec).ignores_sizes;
+}
+
 Spec fit(const Spec& spec, Collective collective, const Topology& topology) {
   require(implements(spec, collective), spec.text(), " does not implement ", name_of(collective),
           "; meshccl.algorithms(\"", name_of(collective), "\", ranks=", topology.ranks(),
@@ -125,13 +130,19 @@ Schedule build_schedule(const Spec& spec, const Problem& problem, const Topology
   const Placement& placement = topology.placement();
   Role role{problem.collective, problem.ranks,           problem.root, rank,
             placement,          detail == Detail::sketch};
-  if (family.is_in_rank_order && family.is_in_rank_order(spec)) return family.build(spec, role);
-
-  role.root = placement.place_of[problem.root];
-  role.rank = placement.place_of[rank];
+  const bool is_placed = !family.is_in_rank_order || !family.is_in_rank_order(spec);
+  if (is_placed) {
+    role.root = placement.place_of[problem.root];
+    role.rank = placement.place_of[rank];
+  }
   Schedule schedule = family.build(spec, role);
-  if (std::ranges::is_sorted(placement.rank_at)) return schedule;
-  for (Lane& lane : schedule.lanes) place_lane(lane, problem.collective, placement.rank_at);
+  for (Lane& lane : schedule.lanes) {
+    require(lane.width <= widest_message(problem.ranks), spec.text(),
+            " puts too many blocks in one message at ", problem.ranks, " ranks; choose another");
+    if (is_placed && !std::ranges::is_sorted(placement.rank_at)) {
+      place_lane(lane, problem.collective, placement.rank_at);
+    }
+  }
   return schedule;
 }
 

@@ -26,6 +26,7 @@ bool runs_on(const Spec& spec, Device device);
 
 // Whether it can serve an all-to-all in which a rank knows its own sizes only.
 bool serves_splits(const Spec& spec);
+bool ignores_sizes(const Spec& spec);
 
 // The one spelling of `spec` for this case; throws a UsageError if it cannot serve it.
 Spec fit(const Spec& spec, Collective collective, const Topology& topology);

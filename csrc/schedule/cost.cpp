@@ -147,14 +147,12 @@ Cost price_nccl(const Problem& problem, const Topology& topology) {
           seconds_per_byte_to_move(problem, topology, nccl.seconds_per_byte)};
 }
 
-}  // namespace
-
-Cost price(const Spec& spec, const Problem& problem, const Topology& topology) {
+Cost price_on(std::span<const int> ranks, const Spec& spec, const Problem& problem,
+              const Topology& topology, const Sample& sample) {
   if (!has_schedule(spec)) return price_nccl(problem, topology);
-  const Sample sample(topology, problem.root);
   std::vector<std::vector<Outline>> outlines;  // by rank, then by round
   Schedule schedule;
-  for (const int rank : sample.ranks()) {
+  for (const int rank : ranks) {
     schedule = build_schedule(spec, problem, topology, rank, Detail::sketch);
     std::vector<Outline>& rounds = outlines.emplace_back(schedule.lanes[0].rounds.size());
     for (const Lane& lane : schedule.lanes) {
@@ -165,15 +163,26 @@ Cost price(const Spec& spec, const Problem& problem, const Topology& topology) {
 
   const int shares = std::max(schedule.blocks, 1) * count_of(schedule.lanes);
   Meter meter(topology, sample);
+  // Where the sample sits a round out, others do what it did last. A floor may leave that out.
+  const bool fills_gaps = ranks.size() == sample.ranks().size() && count_of(ranks) < problem.ranks;
   Cost cost;
+  Cost once;
   for (size_t round = 0; round < outlines[0].size(); ++round) {
-    for (size_t i = 0; i < outlines.size(); ++i) meter.add(sample.ranks()[i], outlines[i][round]);
-    const Cost once = meter.finish_round();
+    for (size_t i = 0; i < outlines.size(); ++i) meter.add(ranks[i], outlines[i][round]);
+    const Cost metered = meter.finish_round();
+    if (metered.fixed_seconds > 0 || !fills_gaps) once = metered;
     const int repeats = schedule.lanes[0].rounds[round].repeats;
     cost.fixed_seconds += repeats * once.fixed_seconds;
     cost.seconds_per_byte += repeats * once.seconds_per_byte / shares;
   }
   return cost;
+}
+
+}  // namespace
+
+Cost price(const Spec& spec, const Problem& problem, const Topology& topology) {
+  const Sample sample(topology, problem.root);
+  return price_on(sample.ranks(), spec, problem, topology, sample);
 }
 
 // A rank may send many messages in a round, but each at most doubles the ranks that have heard.
@@ -197,33 +206,38 @@ std::string_view Limits::refusal(const Spec& spec) const {
     return "it forwards blocks, whose sizes the ranks do not know in a call with split sizes or "
            "lists";
   }
+  if (needs_rank_order && spec.name() != "direct") {
+    return "MESHCCL_REPRODUCIBLE is set, and only direct sums in one step, in rank order";
+  }
   return has_schedule(spec) ? "" : nccl_refusal;
 }
 
-PriceList::PriceList(Collective collective, const Topology& topology)
-    : specs_(candidate_algorithms(collective, topology)) {
+PriceList::PriceList(Specs specs, Collective collective, const Topology& topology)
+    : specs_(std::move(specs)), problem_{collective, topology.ranks()}, topology_(topology) {
+  constexpr size_t kRanksForFloor = 4;
+  const Sample sample(topology, problem_.root);
+  const auto few = std::span(sample.ranks()).first(std::min(sample.ranks().size(), kRanksForFloor));
   for (const Spec& spec : specs_) {
-    costs_.push_back(price(spec, {collective, topology.ranks()}, topology));
+    entries_.push_back(
+        {price_on(few, spec, problem_, topology, sample), few.size() < sample.ranks().size()});
   }
-}
-
-const Cost* PriceList::find(const Spec& spec) const {
-  const auto found = std::ranges::find(specs_, spec.text(), &Spec::text);
-  return found == specs_.end() ? nullptr : &costs_[found - specs_.begin()];
 }
 
 // With splits just one candidate is left, so the ranks agree though their sizes differ.
-size_t PriceList::cheapest(size_t bytes, const Limits& limits) const {
-  constexpr double kRoundingError = 1e-9;
-  size_t best = 0;
-  double least = std::numeric_limits<double>::infinity();
-  for (size_t index = 0; index < specs_.size(); ++index) {
-    const double seconds = costs_[index].seconds(bytes);
-    if (seconds >= least * (1 - kRoundingError) || !limits.refusal(specs_[index]).empty()) continue;
-    best = index;
-    least = seconds;
+size_t PriceList::cheapest(size_t bytes, const Limits& limits) {
+  while (true) {
+    size_t best = 0;
+    float least = std::numeric_limits<float>::infinity();
+    for (size_t index = 0; index < specs_.size(); ++index) {
+      // Rounded, so that of two that cost the same the first is chosen.
+      const auto seconds = static_cast<float>(entries_[index].cost.seconds(bytes));
+      if (seconds >= least || !limits.refusal(specs_[index]).empty()) continue;
+      best = index;
+      least = seconds;
+    }
+    if (!entries_[best].is_floor) return best;
+    entries_[best] = {price(specs_[best], problem_, topology_), false};
   }
-  return best;
 }
 
 }  // namespace meshccl

@@ -23,25 +23,35 @@ Cost lower_bound(const Problem& problem, const Topology& topology);
 
 // What a call rules out.
 struct Limits {
-  bool has_splits = false;        // an all-to-all in which a rank knows its own sizes only
-  std::string_view nccl_refusal;  // why NCCL's own collective cannot serve; empty if it can
+  bool has_splits = false;          // an all-to-all in which a rank knows its own sizes only
+  bool needs_rank_order = false;    // a reduction in the reproducible mode
+  std::string_view nccl_refusal{};  // why NCCL's own collective cannot serve; empty if it can
 
   // Why `spec` cannot serve; empty if it can.
   std::string_view refusal(const Spec& spec) const;
 };
 
-// The candidates for one collective, priced once. Every rank builds the same.
+// Finds the cheapest of some specs. Each is first priced on a few ranks, which gives a floor, and
+// in full only once that floor is the lowest. So the answers do not depend on the order of the
+// questions.
 class PriceList {
  public:
-  PriceList(Collective collective, const Topology& topology);
+  // The topology must outlive it.
+  PriceList(Specs specs, Collective collective, const Topology& topology);
 
   const Specs& specs() const { return specs_; }
-  const Cost* find(const Spec& spec) const;                        // null if it is no candidate
-  size_t cheapest(size_t bytes, const Limits& limits = {}) const;  // an index into specs()
+  size_t cheapest(size_t bytes, const Limits& limits = {});  // an index into specs()
 
  private:
+  struct Entry {
+    Cost cost;
+    bool is_floor;
+  };
+
   Specs specs_;
-  std::vector<Cost> costs_;
+  Problem problem_;
+  const Topology& topology_;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace meshccl

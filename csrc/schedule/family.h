@@ -52,6 +52,10 @@ struct Family {
   // Whether its all-to-all passes blocks through other ranks, which then must know their sizes.
   bool forwards = false;
 
+  // Whether its all-to-all never relies on sizes being shared, so that some ranks may pass split
+  // sizes and others not.
+  bool ignores_sizes = false;
+
   // Whether it works on the ranks as they were started, not on their places.
   bool (*is_in_rank_order)(const Spec& spec) = nullptr;
 };

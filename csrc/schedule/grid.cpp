@@ -21,6 +21,7 @@ std::vector<int> Grid::line(int rank, int dimension) const {
 }
 
 Lane Grid::along(int dimension, int rank, int blocks, const LineAlgorithm& algorithm) const {
+  if (side(dimension) == 1) return {rank};
   const int step = stride(dimension);
   const int first = rank % std::min(step, blocks);
   const int period = step * side(dimension);
@@ -46,11 +47,12 @@ Sides evenest_sides(int ranks, int dimensions) {
   return best;
 }
 
-std::vector<Sides> factorings(int ranks) {
-  std::vector<Sides> all{{ranks}};
+std::vector<Sides> factorings(int ranks, int dimensions) {
+  if (dimensions == 1) return {{ranks}};
+  std::vector<Sides> all;
   for (int side = 2; side * 2 <= ranks; ++side) {
     if (ranks % side != 0) continue;
-    for (Sides& sides : factorings(ranks / side)) {
+    for (Sides& sides : factorings(ranks / side, dimensions - 1)) {
       sides.push_back(side);
       all.push_back(std::move(sides));
     }
@@ -58,9 +60,12 @@ std::vector<Sides> factorings(int ranks) {
   return all;
 }
 
-std::vector<Sides> factorings(int ranks, int dimensions) {
-  std::vector<Sides> all = factorings(ranks);
-  std::erase_if(all, [&](const Sides& sides) { return count_of(sides) != dimensions; });
+std::vector<Sides> factorings(int ranks) {
+  const int most_dimensions = ranks <= 1024 ? std::max(ceil_log2(ranks), 1) : 3;
+  std::vector<Sides> all;
+  for (int dimensions = 1; dimensions <= most_dimensions; ++dimensions) {
+    std::ranges::move(factorings(ranks, dimensions), std::back_inserter(all));
+  }
   return all;
 }
 
@@ -79,9 +84,12 @@ Sides aligned_sides(const Placement& placement) {
 
 Sides two_sides(const Placement& placement) {
   const int ranks = count_of(placement.rank_at);
-  int row = placement.hosts.common_size();
-  if (row == 1 || row == ranks) row = aligned_sides(placement)[0];
-  return row < ranks ? Sides{row, ranks / row} : evenest_sides(ranks, 2);
+  std::vector<int> rows{placement.hosts.common_size(), placement.nvlink_groups.common_size()};
+  for (const Partition& tier : placement.tiers) rows.push_back(tier.common_size());
+  for (const int row : rows) {
+    if (row > 1 && row < ranks) return {row, ranks / row};
+  }
+  return evenest_sides(ranks, 2);
 }
 
 Spec with_sides(const std::string& name, const Sides& sides, Spec::Parameters others) {

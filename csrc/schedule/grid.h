@@ -41,14 +41,16 @@ class Grid {
 // So many sides, as equal as can be, the longest first.
 Sides evenest_sides(int ranks, int dimensions);
 
-// Every ordered way to write `ranks` as a product with no factor of 1; or those with so many.
-std::vector<Sides> factorings(int ranks);
+// Every ordered way to write `ranks` as a product of so many factors, none of them 1.
 std::vector<Sides> factorings(int ranks, int dimensions);
+
+// Of any number; but of at most three above 1,024 ranks, where there can be millions.
+std::vector<Sides> factorings(int ranks);
 
 // A dimension for each of the placement's tiers, as far as their sizes divide each other.
 Sides aligned_sides(const Placement& placement);
 
-// Two sides: the ranks that share their fastest links, and the rest. Else the evenest.
+// Two sides: a host, an NVLink group or a socket, and the rest. Else the evenest.
 Sides two_sides(const Placement& placement);
 
 Spec with_sides(const std::string& name, const Sides& sides, Spec::Parameters others = {});

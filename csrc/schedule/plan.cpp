@@ -144,8 +144,9 @@ void mark_replies(PlanLane& lane) {
       for (const Step& send : lane[round + 1].sends) {
         if (!std::ranges::equal(send.moves, combine.moves, {}, &Move::block, &Move::block))
           continue;
+        const std::unordered_set<int> sources(combine.ranks.begin(), combine.ranks.end());
         std::ranges::copy_if(send.ranks, std::back_inserter(combine.replies),
-                             [&](int peer) { return std::ranges::count(combine.ranks, peer) > 0; });
+                             [&](int peer) { return sources.contains(peer); });
       }
     }
   }

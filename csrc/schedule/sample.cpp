@@ -28,6 +28,11 @@ Sample::Sample(const Topology& topology, int root)
       pending.push_back(child);
     }
   }
+  // The root and its neighbours first: they tell the most.
+  const std::vector<int>& place_of = topology.placement().place_of;
+  std::ranges::sort(ranks_, {}, [&](int rank) {
+    return modulo(place_of[rank] - place_of[root], topology.ranks());
+  });
 }
 
 // A ring enters by the first child and leaves by the last. Of the rest, one stands for all that

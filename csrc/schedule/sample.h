@@ -7,7 +7,7 @@ namespace meshccl {
 
 class Sample {
  public:
-  // The same on every rank. It always has the root.
+  // The same on every rank. It starts with the root.
   Sample(const Topology& topology, int root);
 
   const std::vector<int>& ranks() const { return ranks_; }

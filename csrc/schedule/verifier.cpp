@@ -39,6 +39,28 @@ class Terms {
   std::vector<const Term*> terms_;
 };
 
+// Ranks as runs, so that what a barrier's message tells does not grow with the group.
+class RankSet {
+ public:
+  void add(int first, int last) {
+    auto next = ends_.upper_bound(first);
+    if (next != ends_.begin() && std::prev(next)->second >= first) first = (--next)->first;
+    for (; next != ends_.end() && next->first <= last; next = ends_.erase(next)) {
+      last = std::max(last, next->second);
+    }
+    ends_[first] = last;
+  }
+
+  void add(const RankSet& other) {
+    for (const auto& [first, last] : other.ends_) add(first, last);
+  }
+
+  bool has_all(int ranks) const { return ends_ == std::map<int, int>{{0, ranks}}; }
+
+ private:
+  std::map<int, int> ends_;  // by each run's first
+};
+
 class Simulation {
  public:
   Simulation(std::span<const Plan> plans, int lane, bool in_place, bool premultiply)
@@ -63,13 +85,13 @@ class Simulation {
 
   struct Message {
     std::vector<int> values;
-    std::set<int> heard_from;  // kept for barriers only
+    RankSet heard_from;  // kept for barriers only
   };
 
   struct Rank {
     std::map<Address, int> memory;
     std::map<int, Message> inbox;  // by sender
-    std::set<int> heard_from;
+    RankSet heard_from;
     std::set<Address> sent;  // in this round
   };
 
@@ -108,7 +130,7 @@ class Simulation {
   }
 
   void load_input() {
-    if (plan().problem.collective == Collective::barrier) self().heard_from = {rank_};
+    if (plan().problem.collective == Collective::barrier) self().heard_from.add(rank_, rank_ + 1);
     for (int block = 0; block < count_of(plan().blocks); ++block) {
       if (plan().blocks[block].input_index < 0) continue;
       self().memory[address(block, {Buffer::input})] =
@@ -144,7 +166,7 @@ class Simulation {
         message.values, step.moves,
         [&](int value, const Move& move) { return terms_[value].block == id_of(move); });
     expect(matches, Flaw::unmatched, "expects other blocks than rank ", source, " sends");
-    self().heard_from.merge(message.heard_from);
+    self().heard_from.add(message.heard_from);
     return std::move(message.values);
   }
 
@@ -168,15 +190,19 @@ class Simulation {
   }
 
   void check_replies(const Step& step) const {
+    if (step.replies.empty()) return;
     const PlanLane& lane = plan().lanes[lane_];
+    expect(round_ + 1 < count_of(lane), Flaw::malformed, "replies in its last round");
+    const std::set<int> sources(step.ranks.begin(), step.ranks.end());
+    std::set<int> targets;
+    for (const Step& send : lane[round_ + 1].sends) {
+      if (std::ranges::equal(send.moves, step.moves, {}, &Move::block, &Move::block)) {
+        targets.insert(send.ranks.begin(), send.ranks.end());
+      }
+    }
     for (const int peer : step.replies) {
-      const auto is_reply = [&](const Step& send) {
-        return std::ranges::count(send.ranks, peer) > 0 &&
-               std::ranges::equal(send.moves, step.moves, {}, &Move::block, &Move::block);
-      };
-      expect(std::ranges::count(step.ranks, peer) > 0 && round_ + 1 < count_of(lane) &&
-                 std::ranges::any_of(lane[round_ + 1].sends, is_reply),
-             Flaw::malformed, "replies to rank ", peer, ", which the next round does not");
+      expect(sources.contains(peer) && targets.contains(peer), Flaw::malformed, "replies to rank ",
+             peer, ", which the next round does not");
     }
   }
 
@@ -225,7 +251,7 @@ class Simulation {
   void check_output() {
     const Collective collective = plan().problem.collective;
     if (collective == Collective::barrier) {
-      expect(self().heard_from.size() == plans_.size(), Flaw::missing,
+      expect(self().heard_from.has_all(count_of(plans_)), Flaw::missing,
              "leaves the barrier before all have entered it");
     }
     for (int block = 0; block < count_of(plan().blocks); ++block) {

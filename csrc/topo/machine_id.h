@@ -17,6 +17,15 @@ inline uint64_t machine_id() {
   return mix(0, boot_id);
 }
 
+// Of the first processor: x86 names its model, and Arm numbers it.
+inline uint64_t processor_model() {
+  std::ifstream processors("/proc/cpuinfo");
+  for (std::string line; std::getline(processors, line);) {
+    if (line.starts_with("model name") || line.starts_with("CPU part")) return mix(0, line);
+  }
+  return 0;
+}
+
 inline std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);

@@ -11,7 +11,7 @@ namespace {
 using Node = Tree::Node;
 
 // Labels each of a host's ranks with the position of the first that NVLinks join it to.
-std::vector<int> nvlink_groups(std::span<const int> ranks, std::span<const Seat> seats) {
+std::vector<int> label_nvlink_groups(std::span<const int> ranks, std::span<const Seat> seats) {
   std::vector<int> labels(ranks.size(), -1);
   for (int first = 0; first < count_of(ranks); ++first) {
     if (labels[first] >= 0) continue;
@@ -56,7 +56,7 @@ Partition gather_nvlink_groups(std::vector<int>& order, const Partition& hosts,
   std::vector<int> group_of_rank(order.size());
   for (int host = 0; host < hosts.count(); ++host) {
     const auto ranks = std::span(order).subspan(hosts.first(host), hosts.size(host));
-    const std::vector<int> labels = nvlink_groups(ranks, seats);
+    const std::vector<int> labels = label_nvlink_groups(ranks, seats);
     for (int i = 0; i < count_of(ranks); ++i)
       group_of_rank[ranks[i]] = hosts.first(host) + labels[i];
   }
@@ -91,6 +91,12 @@ std::vector<Partition> without_repeats(const std::vector<Partition>& tiers, int 
   }
   std::ranges::stable_sort(kept, {}, &Partition::count);
   return kept;
+}
+
+std::vector<int> inverse_of(std::span<const int> order) {
+  std::vector<int> positions(order.size());
+  for (int at = 0; at < count_of(order); ++at) positions[order[at]] = at;
+  return positions;
 }
 
 // The largest first.
@@ -139,7 +145,9 @@ Placement place(const Tree& tree, std::span<const Seat> seats, const Medium& med
   const Partition hosts = group_by_part(tree, order, PartKind::host);
   std::vector<Partition> tiers = network_tiers(tree, order);
   tiers.push_back(hosts);
-  if (medium.uses_nvlinks) tiers.push_back(gather_nvlink_groups(order, hosts, seats));
+  const Partition nvlink_groups =
+      medium.uses_nvlinks ? gather_nvlink_groups(order, hosts, seats) : hosts;
+  tiers.push_back(nvlink_groups);
 
   const Partition sockets = group_by_node(tree, order, [](const Node& node) {
     return node.is(PartKind::socket) || node.is(PartKind::numa_node);
@@ -149,20 +157,20 @@ Placement place(const Tree& tree, std::span<const Seat> seats, const Medium& med
   tiers.push_back(
       group_by_part(tree, order, medium.uses_pci ? PartKind::pci_switch : PartKind::cache));
 
-  std::vector<int> place_of(order.size());
-  for (int at = 0; at < count_of(order); ++at) place_of[order[at]] = at;
-
+  const std::vector<int> place_of = inverse_of(order);
   std::vector<std::vector<int>> rings = find_rings(tree, seats, medium, order, hosts);
   for (std::vector<int>& ring : rings) {
     for (int& rank : ring) rank = place_of[rank];
   }
-  return {order,
-          place_of,
-          hosts,
-          sockets,
-          without_repeats(tiers, count_of(order)),
-          rings,
-          branches_of(tree, place_of)};
+  return {.rank_at = order,
+          .place_of = place_of,
+          .hosts = hosts,
+          .sockets = sockets,
+          .nvlink_groups = nvlink_groups,
+          .tiers = without_repeats(tiers, count_of(order)),
+          .rings = rings,
+          .step_in_ring = inverse_of(rings[0]),
+          .branches = branches_of(tree, place_of)};
 }
 
 }  // namespace meshccl

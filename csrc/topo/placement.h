@@ -31,12 +31,15 @@ struct Placement {
 
   Partition hosts;
   Partition sockets;  // or NUMA nodes, where sockets are not known
+  Partition nvlink_groups;
 
   // Every grouping by a link that may be slow, the coarsest first. None is trivial.
   std::vector<Partition> tiers;
 
   // Orders of the places that can run at once without slowing each other, the best first.
   std::vector<std::vector<int>> rings;
+
+  std::vector<int> step_in_ring;  // by place, in the first
 
   // The places on each link of the switch in the middle: no branch has more than half of them.
   std::vector<std::vector<int>> branches;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/numbers.h"
+#include "topo/digest.h"
 
 namespace meshccl {
 namespace {
@@ -21,10 +22,12 @@ Wire wire_of_speed(double bytes_per_second, double unknown_seconds_per_byte = 0)
 
 }  // namespace
 
-Topology::Topology(std::vector<Seat> seats, Fabric fabric, const Network& network)
+Topology::Topology(std::vector<Seat> seats, Fabric fabric, const Network& network,
+                   const Medium& medium)
     : seats_(std::move(seats)),
       fabric_(fabric),
-      medium_(medium_of(fabric)),
+      network_(network),
+      medium_(medium),
       tree_(seats_, network),
       placement_(place(tree_, seats_, medium_)) {
   // Unless the description says otherwise, a trunk is as fast as one NIC.
@@ -85,6 +88,10 @@ void Topology::add_exits(int rank, const Network& network,
   for (int i = 0; i < seat.neighbour_count; ++i) {
     add_wires(wire_of_speed(seat.neighbours[i].bytes_per_second), leaf);
   }
+}
+
+uint64_t Topology::digest() const {
+  return mix(digest_of(tree_, seats_), static_cast<uint64_t>(fabric_));
 }
 
 bool Topology::spans_hosts() const {
@@ -167,7 +174,8 @@ void Topology::route_on_mesh(int from_place, int to_place, Route& route) const {
 double Topology::least_seconds_per_byte(int rank) const {
   const Seat& seat = seats_[rank];
   const double own = medium_.local.seconds_per_byte;
-  if (!medium_.uses_pci || seat.hop_count == 0) return own;
+  if (!medium_.uses_pci || seat.hop_count == 0 || seat.path().back().kind != PartKind::gpu)
+    return own;
   const Seat::Hop& gpu = seat.path().back();
   double speed = 1 / medium_.wire_above(gpu.kind, gpu.bytes_per_second).seconds_per_byte;
   if (medium_.uses_nvlinks) {

@@ -20,8 +20,13 @@ struct Route {
 
 class Topology {
  public:
-  Topology(std::vector<Seat> seats, Fabric fabric, const Network& network = {});
+  Topology(std::vector<Seat> seats, Fabric fabric, const Network& network = {})
+      : Topology(std::move(seats), fabric, network, medium_of(fabric)) {}
 
+  // With other figures for what the ranks themselves cost.
+  Topology with(const Medium& medium) const { return {seats_, fabric_, network_, medium}; }
+
+  uint64_t digest() const;  // see digest.h
   int ranks() const { return static_cast<int>(seats_.size()); }
   bool spans_hosts() const;
   const Medium& medium() const { return medium_; }
@@ -57,6 +62,8 @@ class Topology {
     int first_nvlink = -1;  // then one pair for each of the seat's neighbours
   };
 
+  Topology(std::vector<Seat> seats, Fabric fabric, const Network& network, const Medium& medium);
+
   int add_wires(Wire wire, int node);
   void add_exits(int rank, const Network& network, std::map<std::pair<int, uint64_t>, int>& nics);
   bool is_on_nvswitch() const;
@@ -67,6 +74,7 @@ class Topology {
 
   std::vector<Seat> seats_;
   Fabric fabric_;
+  Network network_;
   Medium medium_;
   Tree tree_;
   Placement placement_;

@@ -33,11 +33,12 @@ auto reporting(Communicator& core, Action action) {
 }  // namespace
 
 Backend::Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu,
-                 const Whereabouts& whereabouts)
-    : c10d::Backend(rank, ranks), timeout_(timeout), gpu_options_(gpu), whereabouts_(whereabouts) {
+                 const Files& files)
+    : c10d::Backend(rank, ranks), timeout_(timeout), gpu_options_(gpu), files_(files) {
   TorchStore adapter(std::move(store));
-  const GroupOptions options{rank, ranks,           bounded(timeout), Settings::from_environment(),
-                             gpu,  check_interrupt, whereabouts};
+  GroupOptions options{rank, ranks,           bounded(timeout), Settings::from_environment(),
+                       gpu,  check_interrupt, files.whereabouts};
+  options.settings.tuning = files.tuning;
   group_ = with_torch_errors([&] { return Group::join(adapter, options); });
 }
 
@@ -197,9 +198,9 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const StorePtr& store,
   const auto* own_options = dynamic_cast<const OwnOptions*>(options.get());
   c10::intrusive_ptr<c10d::Backend> child;
   without_gil([&] {
-    child = c10::make_intrusive<Backend>(
-        store, own - ranks.begin(), ranks.size(), options ? options->timeout : timeout_.load(),
-        own_options ? own_options->gpu : gpu_options_, whereabouts_);
+    child = c10::make_intrusive<Backend>(store, own - ranks.begin(), ranks.size(),
+                                         options ? options->timeout : timeout_.load(),
+                                         own_options ? own_options->gpu : gpu_options_, files_);
   });
   last_split_store_ = store;
   last_split_ = child;

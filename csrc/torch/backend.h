@@ -24,8 +24,14 @@ class Backend final : public c10d::Backend {
   };
 
   // Collective. Call it without the GIL.
+  // What Python has read from the files that the environment names.
+  struct Files {
+    Whereabouts whereabouts;
+    TuningRules tuning;
+  };
+
   Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu,
-          const Whereabouts& whereabouts);
+          const Files& files);
   ~Backend() override;
 
   std::shared_ptr<Communicator> communicator() const;
@@ -102,7 +108,7 @@ class Backend final : public c10d::Backend {
 
   std::atomic<Milliseconds> timeout_;
   GpuOptions gpu_options_;
-  Whereabouts whereabouts_;
+  Files files_;
   std::shared_ptr<Group> group_;
   GpuStreams streams_;
 

@@ -16,9 +16,10 @@ using ReleaseGil = py::call_guard<py::gil_scoped_release>;
 
 auto recent_calls(const Backend& backend) {
   const std::shared_ptr<Communicator> communicator = backend.communicator();
-  std::vector<std::tuple<std::string, size_t, std::string>> calls;
+  std::vector<std::tuple<std::string, size_t, std::string, std::string>> calls;
   for (const Signature& call : communicator->history().recent()) {
-    calls.emplace_back(name_of(call.collective), call.bytes, call.algorithm);
+    calls.emplace_back(name_of(call.collective), call.bytes, call.algorithm,
+                       call.device == Device::cuda ? "cuda" : "cpu");
   }
   return calls;
 }
@@ -26,6 +27,22 @@ auto recent_calls(const Backend& backend) {
 std::optional<std::string_view> cuda_path(const Backend& backend) {
   const std::optional<cuda::Path> path = backend.communicator()->gpu_path();
   return path ? std::optional(name_of(*path)) : std::nullopt;
+}
+
+template <class Action>
+auto with_selector(const Backend& backend, bool on_gpu, Action action) {
+  const std::shared_ptr<Communicator> communicator = backend.communicator();
+  Selector* selector = communicator->selector(on_gpu ? Device::cuda : Device::cpu);
+  require(selector != nullptr, "the group has made no CUDA collective yet; make one first");
+  return action(*selector);
+}
+
+Topology topology_of(const Backend& backend, bool on_gpu) {
+  return with_selector(backend, on_gpu, [](Selector& selector) { return selector.topology(); });
+}
+
+void retune(const Backend& backend, bool on_gpu, const TuningRules& rules) {
+  with_selector(backend, on_gpu, [&](Selector& selector) { selector.retune(rules); });
 }
 
 // Returns the spec that was forced before.
@@ -59,14 +76,18 @@ void bind_options(py::module_& module) {
 void bind_backend(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](Backend::StorePtr store, int rank, int ranks, Milliseconds timeout,
-                       const Backend::OwnOptions& options, const Cluster* description) {
-        const Whereabouts whereabouts(
-            description != nullptr ? std::make_shared<Cluster>(*description) : nullptr);
+                       const Backend::OwnOptions& options, const Cluster* description,
+                       const TuningRules& tuning) {
+        const Backend::Files files{
+            Whereabouts(description != nullptr ? std::make_shared<Cluster>(*description) : nullptr),
+            tuning};
         const py::gil_scoped_release release;
         return c10::make_intrusive<Backend>(std::move(store), rank, ranks, timeout, options.gpu,
-                                            whereabouts);
+                                            files);
       }))
       .def("history", recent_calls, ReleaseGil())
+      .def("topology", topology_of, ReleaseGil())
+      .def("retune", retune, ReleaseGil())
       .def("cuda_path", cuda_path, ReleaseGil())
       .def_property_readonly("options", &Backend::getBackendOptions)
       // new_group calls this on the ranks that it leaves out.

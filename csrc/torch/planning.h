@@ -1,10 +1,10 @@
+// What `algorithms`, `explain` and the tuner ask of the cost model. None of it sends anything.
 #pragma once
 
 #include <pybind11/pybind11.h>
 
 namespace meshccl {
 
-// What `algorithms` and `explain` need. None of it takes a group.
 void bind_planning(pybind11::module_& module);
 
 }  // namespace meshccl

@@ -10,6 +10,7 @@ from meshccl._kernels import find_kernels
 from meshccl._loader import native
 from meshccl._options import options_from
 from meshccl._topology import cluster_for_group
+from meshccl._tuning.file import rules_for_group
 
 NAME = "meshccl"
 
@@ -22,7 +23,13 @@ def _has_gpu() -> bool:
 def create(group: _DistributedBackendOptions, pg_options: object) -> native.Backend:
     options = options_from(pg_options)
     return native.Backend(
-        group.store, group.group_rank, group.group_size, group.timeout, options, cluster_for_group()
+        group.store,
+        group.group_rank,
+        group.group_size,
+        group.timeout,
+        options,
+        cluster_for_group(),
+        rules_for_group(group.group_rank == 0),
     )
 
 

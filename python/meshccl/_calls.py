@@ -16,6 +16,7 @@ class Call:
     collective: str
     nbytes: int
     algorithm: str
+    device: str
 
 
 def check_string(name: str, value: object, example: str) -> None:
@@ -50,10 +51,10 @@ class _Forcing(threading.local):
 
 def history(group: dist.ProcessGroup | None = None) -> list[Call]:
     """The recent collectives of `group` (by default the world) on this rank, newest last."""
-    return [Call(*call) for call in _backend_of(group).history()]
+    return [Call(*call) for call in backend_of(group).history()]
 
 
-def _backend_of(group: dist.ProcessGroup | None) -> native.Backend:
+def backend_of(group: dist.ProcessGroup | None) -> native.Backend:
     if group is None:
         group = dist.group.WORLD
     if group is None:

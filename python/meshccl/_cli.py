@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from meshccl import _bench, _explain_command, _topology
+from meshccl._tuning import command as _tune_command
 
 
 def main() -> None:
@@ -13,6 +14,7 @@ def main() -> None:
     _explain_command.add_command(
         commands.add_parser("explain", help="show what would run, and why")
     )
+    _tune_command.add_command(commands.add_parser("tune", help="find the fastest algorithms here"))
     _topology.add_command(commands.add_parser("topo", help="show a machine or a cluster"))
     arguments = parser.parse_args()
     try:

@@ -12,6 +12,7 @@ from meshccl._calls import check_string
 from meshccl._loader import native
 from meshccl._topology import read_cluster
 
+_MOST_RANKS = 16_384
 _MOST_LISTED_MESSAGES = 5_000_000
 
 
@@ -38,33 +39,34 @@ class Plan:
     @functools.cached_property
     def rounds(self) -> list[list[Message]]:
         """Every rank's messages, round by round. Built on demand: a ring has 2 p² of them."""
-        return list_rounds(self._planner, self.algorithm)
+        return _list_rounds(self._planner, self.algorithm, self.nbytes)
 
     @functools.cached_property
     def _planner(self) -> native.Planner:
-        return planner_for(
-            self.collective, self.ranks, self.root, self.nbytes, self.device, self.topology
-        )
+        return _planner_for(self.collective, self.ranks, self.root, self.device, self.topology)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_planner"}
 
 
-def planner_for(
-    collective: str, ranks: int, root: int, nbytes: int, device: str, topology: Path | None
+def _planner_for(
+    collective: str, ranks: int, root: int, device: str, topology: Path | None
 ) -> native.Planner:
-    cluster = None if topology is None else read_cluster(topology)
-    return native.Planner(collective, ranks, root, nbytes, device == "cuda", cluster)
+    cluster = native.Cluster(native.Machine()) if topology is None else read_cluster(topology)
+    on_gpu = device == "cuda"
+    return native.Planner(native.Topology(cluster, ranks, on_gpu), collective, root, on_gpu)
 
 
-def list_rounds(planner: native.Planner, spec: str) -> list[list[Message]]:
+def _list_rounds(planner: native.Planner, spec: str, nbytes: int) -> list[list[Message]]:
     count = planner.count_messages(spec)
     if count > _MOST_LISTED_MESSAGES:
         raise ValueError(
             f"{spec} has about {count:,} messages here, and at most "
             f"{_MOST_LISTED_MESSAGES:,} can be listed; look at fewer ranks"
         )
-    return [[Message(*message) for message in messages] for messages in planner.messages(spec)]
+    return [
+        [Message(*message) for message in messages] for messages in planner.messages(spec, nbytes)
+    ]
 
 
 def algorithms(collective: str, ranks: int, *, device: str | torch.device = "cpu") -> list[str]:
@@ -93,21 +95,23 @@ def explain(
     if algorithm is not None:
         check_string("algorithm", algorithm, "ring")
     ranks = _whole_number("ranks", ranks, bits=31)
+    if ranks > _MOST_RANKS:
+        raise ValueError(f"ranks is {ranks:,}; explain answers for at most {_MOST_RANKS:,} ranks")
     root = _whole_number("root", root, bits=31)
     nbytes = _whole_number("nbytes", nbytes, bits=63)
     if topology is not None and not isinstance(topology, str | os.PathLike):
         raise TypeError(f"topology is {topology!r}; pass the path of a file")
     path = None if topology is None else Path(topology)
     kind = _kind_of(device)
-    planner = planner_for(collective, ranks, root, nbytes, kind, path)
-    spec = planner.choose() if algorithm is None else planner.spell(algorithm)
+    planner = _planner_for(collective, ranks, root, kind, path)
+    spec = planner.choose(nbytes, True) if algorithm is None else planner.spell(algorithm)
     plan = Plan(
         collective=collective,
         ranks=ranks,
         root=root,
         nbytes=nbytes,
         algorithm=spec,
-        seconds=planner.seconds(spec),
+        seconds=planner.seconds(spec, nbytes),
         device=kind,
         topology=path,
     )

@@ -22,7 +22,9 @@ _MOST_PAIRS = 8
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Shows what the cost model predicts, and what it would choose. It needs no group and no GPU."
+    parser.description = (
+        "Shows what the cost model predicts, and its choice. It needs no group and no GPU."
+    )
     add = parser.add_argument
     add("collective", choices=COLLECTIVES, metavar="COLLECTIVE", help=", ".join(COLLECTIVES))
     add("--ranks", type=at_least(1), help=f"as many as the topology has, or else {_USUAL_RANKS}")
@@ -64,7 +66,7 @@ def _run(options: argparse.Namespace) -> None:
     if options.plot:
         from meshccl._plot.schedule import draw_schedule
 
-        draw_schedule(plan, options.plot)
+        draw_schedule(_with_schedule(plan), options.plot)
     print(json.dumps(_as_json(plan)) if options.json else _as_text(plan))
     if options.plot and not options.json:
         print(f"\nThe schedule is drawn in {options.plot}")
@@ -82,13 +84,21 @@ def _defaults(topology: Path | None) -> tuple[int, str]:
 def _candidates(plan: Plan) -> list[tuple[str, float]]:
     others = [spec for spec in plan._planner.candidates() if spec != plan.algorithm]
     priced = [(plan.algorithm, plan.seconds)]
-    priced += [(spec, plan._planner.seconds(spec)) for spec in others]
+    priced += [(spec, plan._planner.seconds(spec, plan.nbytes)) for spec in others]
     return sorted(priced, key=lambda candidate: float(f"{candidate[1]:.8g}"))
 
 
+def _with_schedule(plan: Plan) -> Plan:
+    """In place of NCCL's own collective, the best of ours."""
+    if plan.algorithm != "nccl":
+        return plan
+    spec = plan._planner.choose(plan.nbytes, False)
+    return dataclasses.replace(
+        plan, algorithm=spec, seconds=plan._planner.seconds(spec, plan.nbytes)
+    )
+
+
 def _why_no_rounds(plan: Plan) -> str | None:
-    if plan.algorithm == "nccl":
-        return "it has no schedule, so the bound does not hold for it; pass --algorithm to see one of ours"
     count = plan._planner.count_messages(plan.algorithm)
     return (
         f"its messages, about {count:,}, are too many to list" if count > _MOST_MESSAGES else None
@@ -97,7 +107,7 @@ def _why_no_rounds(plan: Plan) -> str | None:
 
 def _as_json(plan: Plan) -> dict[str, object]:
     rounds = None
-    if _why_no_rounds(plan) is None:
+    if plan.algorithm != "nccl" and _why_no_rounds(plan) is None:
         rounds = [[dataclasses.asdict(message) for message in messages] for messages in plan.rounds]
     return {
         "version": FORMAT_VERSION,
@@ -108,7 +118,7 @@ def _as_json(plan: Plan) -> dict[str, object]:
         "device": plan.device,
         "algorithm": plan.algorithm,
         "seconds": plan.seconds,
-        "lower_bound_seconds": plan._planner.least_seconds(),
+        "lower_bound_seconds": plan._planner.least_seconds(plan.nbytes),
         "candidates": [
             {"algorithm": spec, "seconds": seconds} for spec, seconds in _candidates(plan)
         ],
@@ -118,7 +128,7 @@ def _as_json(plan: Plan) -> dict[str, object]:
 
 def _as_text(plan: Plan) -> str:
     hosts = plan._planner.hosts()
-    least = plan._planner.least_seconds()
+    least = plan._planner.least_seconds(plan.nbytes)
     candidates = _candidates(plan)
     shown = [
         row for i, row in enumerate(candidates) if i < _MOST_CANDIDATES or row[0] == plan.algorithm
@@ -138,6 +148,9 @@ def _as_text(plan: Plan) -> str:
     if len(shown) < len(candidates):
         lines.append(f"  (--json has {len(candidates) - len(shown)} slower ones too)")
     lines.append("")
+    if plan.algorithm == "nccl":
+        lines.append("nccl has no schedule, and so no bound. The best that has one:")
+        plan = _with_schedule(plan)
     if reason := _why_no_rounds(plan):
         return "\n".join([*lines, f"{plan.algorithm}: {reason}"])
     lines.append(f"{plan.algorithm} takes {_count(len(plan.rounds), 'round')}")

@@ -1,6 +1,7 @@
 """Runs a command's work on every rank: those of torchrun, or local ones started for it."""
 
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from meshccl._backend import NAME
 
 # Takes this rank's number on its host, and returns an exit status.
 Work = Callable[[int], int]
+
+_GRACE_SECONDS = 5  # for the other ranks to end once one has
 
 
 def rank_count(requested: int | None) -> int:
@@ -39,17 +42,38 @@ def run_on_ranks(work: Work, ranks: int) -> None:
         return
     with tempfile.TemporaryDirectory() as folder:
         try:
-            start_processes(_local_rank, (work, ranks, Path(folder) / "store"), nprocs=ranks)
+            _start_and_wait((work, ranks, Path(folder) / "store"), ranks)
         except ProcessExitedException as exited:
             sys.exit(exited.exit_code if exited.exit_code > 0 else str(exited))
         except ProcessRaisedException as raised:
             sys.exit(f"meshccl: {str(raised).strip().splitlines()[-1]}")
 
 
+def _start_and_wait(arguments: tuple[Work, int, Path], ranks: int) -> None:
+    """Forks, which spares each rank an import of torch; so CUDA must not have been started."""
+    sys.stdout.flush()
+    context = start_processes(_local_rank, arguments, ranks, join=False, start_method="fork")
+
+    def pass_on(number: int, _frame: object) -> None:
+        for process in context.processes:
+            if process.is_alive():
+                os.kill(process.pid, number)
+
+    before = signal.signal(signal.SIGINT, pass_on)
+    try:
+        while not context.join(grace_period=_GRACE_SECONDS):
+            pass
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 def _local_rank(rank: int, work: Work, ranks: int, store: Path) -> None:
     torch.set_num_threads(1)  # as torchrun does
     dist.init_process_group(NAME, init_method=store.as_uri(), rank=rank, world_size=ranks)
-    _finish(work(rank))
+    try:
+        _finish(work(rank))
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def _finish(status: int) -> None:

@@ -14,18 +14,18 @@ from typing import TYPE_CHECKING
 from meshccl import _build
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "meshccl"
 
 
 def find_built(name: str) -> Path | None:
-    places = (_build.PACKAGE / "_prebuilt" / name, _cache_folder() / name)
+    places = (_build.PACKAGE / "_prebuilt" / name, cache_folder() / name)
     return next((place for place in places if place.exists()), None)
 
 
 def build_once(name: str, what: str, build: Callable[[Path], Path]) -> Path:
     """Of ranks that start together, one builds. The lock dies with its holder."""
-    target = _cache_folder() / name
+    target = cache_folder() / name
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         lock = target.with_suffix(".lock").open("w")
@@ -65,4 +65,4 @@ else:
     native = _load_binding()
 
 
-__all__ = ["build_once", "find_built", "native"]
+__all__ = ["build_once", "cache_folder", "find_built", "native"]

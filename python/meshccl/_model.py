@@ -3,7 +3,8 @@
 import torch
 import torch.distributed as dist
 
-from meshccl._explain import explain
+from meshccl._calls import backend_of
+from meshccl._loader import native
 
 
 def predicted_seconds(
@@ -15,5 +16,6 @@ def predicted_seconds(
     root: int,
 ) -> float:
     """Leaves out torch's own time for the call."""
-    plan = explain(collective, group.size(), nbytes, algorithm=spec, device=device, root=root)
-    return plan.seconds
+    on_gpu = device.type != "cpu" and collective != "barrier"
+    planner = native.Planner(backend_of(group).topology(on_gpu), collective, root, on_gpu)
+    return planner.seconds(spec, nbytes)

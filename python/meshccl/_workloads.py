@@ -80,12 +80,18 @@ class Workload:
     """
 
     def __init__(
-        self, case: Case, nbytes: int, device: torch.device, *, in_place: bool = False
+        self,
+        case: Case,
+        nbytes: int,
+        device: torch.device,
+        group: dist.ProcessGroup | None = None,
+        *,
+        in_place: bool = False,
     ) -> None:
         self._case = case
         self._device = device
         self._dtype = DTYPES[case.dtype]
-        self._rank, self._ranks = dist.get_rank(), dist.get_world_size()
+        self._rank, self._ranks = dist.get_rank(group), dist.get_world_size(group)
         parts = self._ranks if case.collective in _CUT_BY_RANK else 1
         self.count = 0 if case.collective == "barrier" else nbytes // self._dtype.itemsize // parts
         self._total = self.count * parts
@@ -107,6 +113,7 @@ class Workload:
         source, target = self._input, self._output
         op, root = OPS[self._case.op], self._case.root
         on_root = self._rank == root
+        root = dist.get_global_rank(group, root)
         sources = list(source.tensor_split(self._ranks)) if on_root else None
         targets = list(target.tensor_split(self._ranks)) if on_root else None
         calls: dict[str, Callable[..., object]] = {

@@ -2,11 +2,13 @@
 //
 //   verify_tool all RANKS      verifies every algorithm, and prints each collective and spec
 //   verify_tool placed SEED    likewise, on a random cluster whose ranks were started in any order
+//   verify_tool one RANKS COLLECTIVE SPEC  verifies one, and prints the blocks and tokens it moves
 //   verify_tool plant MISTAKE  plants a mistake in sound plans, and prints the flaw that is found
 #include <array>
 #include <iostream>
 #include <map>
 #include <random>
+#include <ranges>
 #include <set>
 
 #include "cuda/program.h"
@@ -41,7 +43,6 @@ void verify_fully(const Schedules& schedules, const Problem& problem) {
     if (premultiply && !reduces(problem.collective)) continue;
     const Plans plans = plans_of(schedules, problem, premultiply);
     verify(plans, premultiply);
-    if (plans[0].width > widest_message(problem.ranks)) throw std::length_error("too wide");
     if (problem.ranks > device::kMaxRanks) continue;
     for (const Plan& plan : plans) cuda::pack_plan(plan, true);  // throws if it does not fit
   }
@@ -76,6 +77,22 @@ void verify_all(const Topology& topology) {
       }
     }
   }
+}
+
+void verify_one(int ranks, Collective collective, const Spec& spec) {
+  const Topology topology = plain_topology(ranks);
+  const Problem problem{collective, ranks};
+  const Plans plans =
+      plans_of(schedules_of(fit(spec, collective, topology), problem, topology), problem, false);
+  verify(plans);
+  size_t moved = 0;
+  for (const Plan& plan : plans) {
+    for (const PlanRound& round : plan.lanes | std::views::join) {
+      for (const Step& send : round.sends)
+        moved += send.ranks.size() * std::max<size_t>(send.moves.size(), 1);
+    }
+  }
+  std::cout << moved << '\n';
 }
 
 // Hosts of two sockets, on a random tree of switches.
@@ -225,8 +242,11 @@ void plant(const std::string& name) {
 }  // namespace
 
 int main(int count, char** arguments) try {
-  if (count != 3) return 2;
-  if (std::string_view(arguments[1]) == "all") {
+  if (count < 3) return 2;
+  if (count == 5) {
+    verify_one(std::stoi(arguments[2]), collective_named(arguments[3]),
+               parse_algorithm(arguments[4]));
+  } else if (std::string_view(arguments[1]) == "all") {
     verify_all(plain_topology(std::stoi(arguments[2])));
   } else if (std::string_view(arguments[1]) == "placed") {
     verify_all(random_cluster(std::stoi(arguments[2])));

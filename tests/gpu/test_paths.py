@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 import meshccl
-from meshccl._calls import _backend_of
+from meshccl._calls import backend_of
 from support.ranks import run_ranks
 from support.reference import assert_same, check_collective, reduced, values_of
 from support.routes import PATHS, gpu_routes
@@ -16,11 +16,11 @@ from support.training import check_training
 
 
 def path_taken(me):
-    assert _backend_of(None).cuda_path() is None
+    assert backend_of(None).cuda_path() is None
     for count in (3, 20_003 // me.size):
         check_collective(me, "all_reduce", count)
         check_collective(me, "all_to_all", count)
-    return _backend_of(None).cuda_path()
+    return backend_of(None).cuda_path()
 
 
 @pytest.mark.parametrize("gpu_route", gpu_routes(*PATHS))

@@ -9,7 +9,7 @@ import meshccl
 import test_algorithms
 import test_tensors
 from gpu import test_footprint, test_graphs, test_nccl, test_streams, test_transfers
-from meshccl._calls import _backend_of
+from meshccl._calls import backend_of
 from support.reference import check_collective
 from support.routes import LAUNCHING_PATHS
 from support.training import check_training
@@ -35,7 +35,7 @@ def run_collectives(me, counts):
             for count in counts:
                 with meshccl.algorithm(spec):
                     check_collective(me, collective, count, root=me.size - 1)
-    return _backend_of(None).cuda_path()
+    return backend_of(None).cuda_path()
 
 
 def use_path(me, counts):

@@ -64,3 +64,5 @@ def forget_users_settings():
         if name.startswith("MESHCCL_") or name.endswith("_SOCKET_IFNAME"):
             del os.environ[name]
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ["MESHCCL_TUNING_FILE"] = os.devnull
+    os.environ.pop("NCCL_TOPO_FILE", None)

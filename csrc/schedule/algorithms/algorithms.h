@@ -25,6 +25,7 @@ Family mesh_family();
 Family multilevel_family();
 Family one_to_all_family();
 Family pairwise_family();
+Family pipeline_family();
 Family rabenseifner_family();
 Family recursive_doubling_family();
 Family ring_family();
@@ -41,9 +42,13 @@ Family two_to_all_family();
 constexpr int kMostDirectRanks = 64;
 
 Lane ring_all_gather(int rank, int ranks);
+
+// Among some places, numbered from 0, in the order in which the placement's ring visits them.
+Lane ring_all_gather_among(std::span<const int> places, int index, const Placement& placement);
+
 Lane doubling_all_gather(int rank, int ranks);
 Lane direct_all_gather(int rank, int ranks);
-Lane rows_all_gather(int rank, const Partition& rows);
+Lane rows_all_gather(const Role& role, const Partition& rows);
 Lane doubling_all_reduce(int rank, int ranks);
 
 // Through the first of every 2^k ranks. With k of log p or more, that is one leader.

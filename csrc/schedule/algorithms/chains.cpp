@@ -1,7 +1,6 @@
 // A broadcast down k chains, whose heads the root serves at once.
 //
-// Costs ⌈(p-1)/k⌉ α + (k - 1 + ⌈(p-1)/k⌉) nβ. But slices follow each other down a chain, so a long
-// vector takes little more than k nβ: it wins where a rank has few links.
+// Costs ⌈(p-1)/k⌉ α + (k - 1 + ⌈(p-1)/k⌉) nβ. Wins where a rank has few links.
 #include <algorithm>
 
 #include "schedule/algorithms/algorithms.h"

@@ -48,7 +48,7 @@ Schedule in_every_rotation(const Role& role, const LineAlgorithm& all_gather) {
 Schedule build_gray_ring(const Spec& /*spec*/, const Role& role) {
   std::vector<int> order = sequence(0, role.ranks);
   for (int& rank : order) rank = gray_code(rank);
-  const auto position = static_cast<int>(std::ranges::find(order, role.rank) - order.begin());
+  const int position = position_in(order, role.rank);
   const Lane ring = from_all_gather(role.collective, ring_all_gather(position, role.ranks));
   return {role.ranks, {on_ranks(order, ring)}};
 }

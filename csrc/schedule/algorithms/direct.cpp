@@ -133,6 +133,7 @@ Family direct_family() {
         return {Spec("direct"), one_shot(), Spec("direct", {{"order", "rank"}})};
       },
       .candidates = candidates,
+      .ignores_sizes = true,
       // No order is better than another, and this way it sums in rank order.
       .is_in_rank_order = [](const Spec&) { return true; },
   };

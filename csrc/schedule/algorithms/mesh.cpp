@@ -43,7 +43,7 @@ class Hybrid {
 
  private:
   Lane lane() const {
-    const Lane rings = backwards(0, k_, ring_all_gather);
+    const Lane rings = long_all_gather();
     switch (role_.collective) {
       case all_gather:
         return then(short_all_gather(), rings);
@@ -57,6 +57,17 @@ class Hybrid {
       default:
         return from_outward(role_.collective, scatter_on_grid(grid_, k_, role_.root, role_.rank));
     }
+  }
+
+  Lane long_all_gather() const {
+    Lane lane{role_.rank};
+    for (int dimension = k_ - 1; dimension >= 0; --dimension) {
+      const auto ring = [&](int index, int /*ranks*/) {
+        return ring_all_gather_among(grid_.line(role_.rank, dimension), index, role_.placement);
+      };
+      lane = then(std::move(lane), grid_.along(dimension, role_.rank, blocks_, ring));
+    }
+    return lane;
   }
 
   Lane short_all_gather() const {
@@ -129,7 +140,7 @@ class Hybrid {
 Schedule build(const Spec& spec, const Role& role) {
   if (!has_rows(spec)) return Hybrid(spec, role).schedule();
   const Partition& rows = has_socket_rows(spec) ? role.placement.sockets : role.placement.hosts;
-  return {role.ranks, {from_all_gather(role.collective, rows_all_gather(role.rank, rows))}};
+  return {role.ranks, {from_all_gather(role.collective, rows_all_gather(role, rows))}};
 }
 
 Spec spelled(const Sides& sides, int k, bool trees = false) {

@@ -39,7 +39,7 @@ Schedule build(const Spec& spec, const Role& role) {
   Schedule schedule{role.ranks, {}};
   for (int lane = 0; lane < spec.number("lanes", count_of(rings)); ++lane) {
     std::vector<int>& ring = rings[lane % count_of(rings)];
-    const auto position = static_cast<int>(std::ranges::find(ring, role.rank) - ring.begin());
+    const int position = position_in(ring, role.rank);
     const Lane all_gather = (role.is_sketch ? sketch : ring_all_gather)(position, role.ranks);
     schedule.lanes.push_back(on_ranks(ring, from_all_gather(role.collective, all_gather)));
     std::ranges::reverse(ring);
@@ -66,6 +66,12 @@ Specs candidates(Collective /*collective*/, const Placement& placement) {
 
 Lane ring_all_gather(int rank, int ranks) {
   return pass_around(rank, ranks, ranks - 1);
+}
+
+Lane ring_all_gather_among(std::span<const int> places, int index, const Placement& placement) {
+  std::vector<int> order = sequence(0, count_of(places));
+  std::ranges::sort(order, {}, [&](int each) { return placement.step_in_ring[places[each]]; });
+  return on_ranks(order, ring_all_gather(position_in(order, index), count_of(order)));
 }
 
 Family ring_family() {

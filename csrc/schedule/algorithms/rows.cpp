@@ -39,25 +39,26 @@ Lane between_rows(int rank, const Partition& rows) {
   return lane;
 }
 
-Lane within_row(int rank, const Partition& rows) {
+Lane within_row(int rank, const Partition& rows, const Placement& placement) {
   const int row = rows.run_of(rank);
   const int first = rows.first(row);
   std::vector<Blocks> carried(rows.size(row));
   for (int block = 0; block < rows.first(rows.count()); ++block) {
     carried[carrier(rows, row, block) - first].push_back(block);
   }
-  return relabelled(ring_all_gather(rank - first, rows.size(row)),
-                    sequence(first, rows.first(row + 1)), carried);
+  const std::vector<int> members = sequence(first, rows.first(row + 1));
+  return relabelled(ring_all_gather_among(members, rank - first, placement), members, carried);
 }
 
 }  // namespace
 
-Lane rows_all_gather(int rank, const Partition& rows) {
+Lane rows_all_gather(const Role& role, const Partition& rows) {
   std::vector<int> sizes = sequence(0, rows.count());
   for (int& size : sizes) size = rows.size(size);
   const auto [shortest, longest] = std::ranges::minmax(sizes);
 
-  Lane lane = then(between_rows(rank, rows), padded(within_row(rank, rows), longest - 1));
+  Lane lane = then(between_rows(role.rank, rows),
+                   padded(within_row(role.rank, rows, role.placement), longest - 1));
   lane.width = ceil_div(rows.first(rows.count()), shortest);
   lane.degree = rows.count() > 1 ? longest : 1;
   return lane;

@@ -7,7 +7,7 @@
 // Branches talk as in a ring all-to-all, with mᵢ mⱼ phases for each pair, so that at most one
 // message leaves a branch in a phase, and at most one enters. A message within a branch shares no
 // link with those if it goes from the rank that receives to the rank that sends. So the turns are
-// arranged for every such pair to come up.
+// arranged for every such pair to come up. Only `pace=barrier` keeps all ranks in the same phase.
 #include <algorithm>
 
 #include "schedule/algorithms/phases.h"

@@ -1,0 +1,197 @@
+"""Compares the tuned and untuned choices with the best forced algorithm, and the model with times.
+
+For each rank count and transport, one group is tuned and another is not. At each size of each
+collective, every distinct algorithm is forced and timed, which finds the best. Then, afresh, that
+one is timed twice, in turn with the two groups' own choices. A time is the slowest rank's, and the
+median of the repeats. Most sizes are not the tuner's. Run it with `make bench-tuning`.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import io
+import json
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.multiprocessing.spawn import start_processes
+
+import meshccl
+from meshccl._calls import backend_of
+from meshccl._tuning.model import Model, Timing
+from meshccl._tuning.rig import Cell
+from meshccl._workloads import COLLECTIVES, Case, Workload
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = (8, 512, 8 * KIB, 128 * KIB, 2 * MIB, 12 * MIB, 64 * MIB)
+SECONDS_PER_SAMPLE = 0.003
+
+# A group, and the spec to force on it, if any.
+Contender = tuple[dist.ProcessGroup, str | None]
+
+
+@dataclasses.dataclass
+class Result:
+    cell: Cell
+    forced: dict[str, float]
+    untuned_spec: str
+    tuned_spec: str
+    tuned: float  # these three are ratios to the best forced algorithm
+    untuned: float
+    twin: float
+
+
+def sample(workload: Workload, contender: Contender, calls: int) -> float:
+    group, spec = contender
+    call = workload.call(group)
+    with meshccl.algorithm(spec) if spec else contextlib.nullcontext():
+        if calls > 1:
+            call()  # so that none pays for the one before it
+        dist.barrier()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        seconds = torch.tensor((time.perf_counter() - start) / calls, dtype=torch.float64)
+    dist.all_reduce(seconds, dist.ReduceOp.MAX)
+    return float(seconds)
+
+
+def medians(
+    workload: Workload, contenders: list[Contender], repeats: int, typical: float
+) -> list[float]:
+    calls = max(1, round(SECONDS_PER_SAMPLE / typical))
+    samples: list[list[float]] = [[] for _ in contenders]
+    for repeat in range(repeats):
+        for turn in range(len(contenders)):
+            index = (turn + repeat) % len(contenders)
+            samples[index].append(sample(workload, contenders[index], calls))
+    return [statistics.median(times) for times in samples]
+
+
+def measure(
+    cell: Cell, specs: list[str], untuned: dist.ProcessGroup, tuned: dist.ProcessGroup, repeats: int
+) -> Result:
+    workload = Workload(Case(cell.collective, "float", "sum", 0), cell.nbytes, torch.device("cpu"))
+    choices: list[Contender] = [(tuned, None), (untuned, None)]
+    medians(workload, choices, 1, SECONDS_PER_SAMPLE)
+    tuned_spec, untuned_spec = (meshccl.history(group)[-1].algorithm for group, _ in choices)
+    typical = sample(workload, choices[1], 2)
+
+    # Long calls are screened by one sample each, and only the nearer half gets more.
+    is_long = typical > SECONDS_PER_SAMPLE
+    everyone: list[Contender] = [(untuned, spec) for spec in specs]
+    forced = dict(
+        zip(specs, medians(workload, everyone, 1 if is_long else 3, typical), strict=True)
+    )
+    nearest = sorted(forced, key=forced.__getitem__)[:5]
+    again = medians(workload, [(untuned, spec) for spec in nearest], 3, typical)
+    forced |= zip(nearest, again, strict=True)
+
+    best: Contender = (untuned, min(nearest, key=forced.__getitem__))
+    least, twin, *times = medians(workload, [best, best, *choices], repeats, typical)
+    return Result(
+        cell, forced, untuned_spec, tuned_spec, times[0] / least, times[1] / least, twin / least
+    )
+
+
+def run_rank(
+    rank: int, ranks: int, transport: str, options: argparse.Namespace, folder: Path
+) -> None:
+    os.environ.update(MESHCCL_TRANSPORT=transport, MESHCCL_TUNING_FILE=str(folder / "tuning.json"))
+    torch.set_num_threads(1)
+    dist.init_process_group("meshccl", (folder / "store").as_uri(), rank=rank, world_size=ranks)
+    untuned, tuned = dist.new_group(), dist.new_group()
+    start = time.monotonic()
+    with contextlib.redirect_stderr(io.StringIO()):
+        meshccl.tune(tuned, options.seconds)
+    tuning_seconds = time.monotonic() - start
+
+    model = Model(backend_of(untuned).topology(False), on_gpu=False)
+    results = []
+    for collective in COLLECTIVES:
+        sizes = (
+            [0]
+            if collective == "barrier"
+            else [max(size, 4 * ranks) if collective != "all_reduce" else size for size in SIZES]
+        )
+        specs = model.planner(collective).distinct()
+        results += [
+            measure(Cell(collective, size), specs, untuned, tuned, options.repeats)
+            for size in sizes
+        ]
+    if rank == 0:
+        print(row(ranks, transport, tuning_seconds, results, model), flush=True)
+        if options.output:
+            listed = [dataclasses.asdict(result) for result in results]
+            (options.output / f"{ranks}-{transport}.json").write_text(json.dumps(listed))
+    dist.destroy_process_group()
+
+
+def mean_and_worst(ratios: list[float]) -> str:
+    return f"{statistics.geometric_mean(ratios):.2f} ({max(ratios):.2f})"
+
+
+def worst_collective(results: list[Result]) -> str:
+    """The greatest of the collectives' own means over sizes: tuned, then untuned."""
+    sized = [
+        [each for each in results if each.cell.collective == name]
+        for name in COLLECTIVES
+        if name != "barrier"
+    ]
+    tuned = max(statistics.geometric_mean(each.tuned for each in own) for own in sized)
+    untuned = max(statistics.geometric_mean(each.untuned for each in own) for own in sized)
+    return f"{tuned:.2f}, {untuned:.2f}"
+
+
+def row(ranks: int, transport: str, seconds: float, results: list[Result], model: Model) -> str:
+    timings = [Timing(result.cell, *timed) for result in results for timed in result.forced.items()]
+    # Fitted to what the tuner fits it to, and judged on everything.
+    probes = [
+        t
+        for t in timings
+        if t.cell.collective in ("all_gather", "all_reduce") and t.cell.nbytes <= 2 * MIB
+    ]
+    fitted = model.fitted_to(probes)
+    call_seconds = min(timing.seconds for timing in timings)
+
+    def apart(ratio: float) -> float:
+        return max(ratio, 1 / ratio)
+
+    columns = [
+        [result.tuned for result in results],
+        [result.untuned for result in results],
+        [apart(result.twin) for result in results],
+        [apart((model.seconds(t.cell, t.spec) + call_seconds) / t.seconds) for t in timings],
+        [apart(fitted.seconds(t.cell, t.spec) / t.seconds) for t in timings],
+    ]
+    cells = " | ".join(map(mean_and_worst, columns))
+    return f"| {ranks} | {transport} | {seconds:.0f} | {cells} | {worst_collective(results)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[2, 3, 4])
+    parser.add_argument("--transports", nargs="+", choices=("shm", "tcp"), default=["shm", "tcp"])
+    parser.add_argument("--seconds", type=float, default=60, help="for each tuning")
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--output", type=Path, metavar="FOLDER", help="for every time, as JSON")
+    options = parser.parse_args()
+    print(
+        "| Ranks | Transport | Tuned in, s | Tuned | Untuned | Timed twice | Model | Fitted model "
+        "| Worst collective |"
+    )
+    print("| ---: | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |", flush=True)
+    for ranks in options.ranks:
+        for transport in options.transports:
+            with tempfile.TemporaryDirectory() as folder:
+                arguments = (ranks, transport, options, Path(folder))
+                start_processes(run_rank, arguments, ranks, start_method="fork")
+
+
+if __name__ == "__main__":
+    main()

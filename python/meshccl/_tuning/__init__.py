@@ -1,0 +1,1 @@
+"""Measuring which algorithm is fastest here, and the file that keeps the answer."""

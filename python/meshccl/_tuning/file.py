@@ -1,0 +1,112 @@
+"""Finding, reading and updating the tuning file."""
+
+import contextlib
+import fcntl
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from meshccl._loader import cache_folder, native
+from meshccl._tuning.format import Document, Table, parse, serialise
+from meshccl._tuning.table import Choices, Key, Span, overlaid, rules_of
+
+_MOST_BYTES = 4 << 20
+
+
+def tuning_path() -> Path:
+    given = os.environ.get("MESHCCL_TUNING_FILE")
+    return Path(given).expanduser() if given else cache_folder() / "tuning.json"
+
+
+def read(path: Path) -> Document:
+    """A missing file is an empty one. Raises a ValueError that names the file and the cause."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise ValueError(f"it is larger than {_MOST_BYTES >> 20} MiB")
+        return _parse_once(content)
+    except FileNotFoundError:
+        return Document()
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise ValueError(
+            f"cannot use the tuning file {path}: {cause}. Mend it, remove it, or name another in "
+            "MESHCCL_TUNING_FILE"
+        ) from None
+
+
+# A job may make thousands of groups.
+_parse_once = functools.lru_cache(maxsize=1)(parse)
+
+
+def rules_for_group(is_first_rank: bool) -> list[native.TuningRule]:
+    """Every rank reads them, as any may be the first of a group that is split off."""
+    try:
+        tables = read(tuning_path()).tables
+    except ValueError as error:
+        if is_first_rank:
+            _say_once(f"{error}. Going on with the cost model.")
+        return []
+    return [rule for table in tables for rule in rules_of(table.key, table.choices)]
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    print(f"meshccl: {message}", file=sys.stderr)
+
+
+def merged(document: Document, key: Key, spans: Mapping[str, list[Span]]) -> dict[str, Choices]:
+    choices = next((dict(table.choices) for table in document.tables if table.key == key), {})
+    for collective, measured in spans.items():
+        choices[collective] = overlaid(choices.get(collective, {}), measured)
+    return choices
+
+
+def check_writable(path: Path) -> None:
+    read(path)
+    with _locked(path):
+        pass
+
+
+def save(path: Path, key: Key, spans: Mapping[str, list[Span]], notes: Mapping[str, Any]) -> None:
+    """Merges them into what the file has by now. One that cannot be read is left as it is."""
+    with _locked(path) as target:
+        document = read(target)
+        tables = {table.key: table for table in document.tables}
+        earlier_notes = tables[key].notes if key in tables else {}
+        tables[key] = Table(key, merged(document, key, spans), {**earlier_notes, **notes})
+        _replace(target, serialise(Document(list(tables.values()), document.notes)))
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[Path]:
+    """Gives the file behind any links. Readers need no lock, as the file is replaced whole."""
+    try:
+        target = path.resolve()
+        if target.exists() and not target.is_file():
+            raise OSError(0, "it is not a plain file")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.with_name(f".{target.name}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield target
+    except OSError as error:
+        raise ValueError(
+            f"cannot write the tuning file {path}: {error.strerror}. "
+            "Name another in MESHCCL_TUNING_FILE"
+        ) from None
+
+
+def _replace(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    if path.exists():
+        shutil.copymode(path, partial)
+    partial.replace(path)

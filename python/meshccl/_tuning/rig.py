@@ -1,0 +1,94 @@
+"""Times calls on a whole group. Rank 0 decides what to time, and the others do as they are told, so
+neither their clocks nor their arithmetic can set them apart."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from meshccl._calls import algorithm, backend_of
+from meshccl._workloads import Case, Workload
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    collective: str
+    nbytes: int
+
+
+class InterruptError(Exception):
+    """Some rank has had Ctrl-C."""
+
+
+class Rig:
+    def __init__(
+        self, group: dist.ProcessGroup, device: torch.device, is_interrupted: Callable[[], bool]
+    ) -> None:
+        self._group = group
+        self._backend = backend_of(group)  # which takes CPU tensors, even if the group does not
+        self._device = device
+        self._is_interrupted = is_interrupted
+        self._cell: Cell | None = None
+        self._call: Callable[[], object] | None = None
+
+    def time(self, cell: Cell, trials: Sequence[tuple[str, int]]) -> list[float]:
+        """On rank 0. For each spec and count of calls, the slowest rank's seconds for one call.
+
+        They are infinite for a spec that cannot serve, as `nccl` may not.
+        """
+        self._tell({"cell": dataclasses.astuple(cell), "trials": trials})
+        seconds, is_interrupted = self._run(cell, trials)
+        if is_interrupted:
+            raise InterruptError
+        return seconds
+
+    def finish(self, result: object) -> None:
+        """On rank 0. Ends the others' `serve`, which returns `result` as JSON has it."""
+        self._tell({"result": result})
+
+    def serve(self) -> Any:
+        while "result" not in (order := self._tell(None)):
+            self._run(Cell(*order["cell"]), order["trials"])
+        return order["result"]
+
+    def greatest(self, values: Sequence[float]) -> list[float]:
+        tensor = torch.tensor(values, dtype=torch.float64)
+        self._backend.allreduce(tensor, dist.ReduceOp.MAX).wait()
+        return tensor.tolist()
+
+    def _tell(self, order: object) -> Any:
+        text = json.dumps(order).encode()
+        (length,) = self.greatest([len(text)])
+        tensor = torch.frombuffer(bytearray(text.ljust(int(length))), dtype=torch.uint8)
+        self._backend.broadcast(tensor, 0).wait()
+        return json.loads(bytes(tensor.tolist()))
+
+    def _run(self, cell: Cell, trials: Sequence[tuple[str, int]]) -> tuple[list[float], bool]:
+        if cell != self._cell:
+            self._call = None  # which frees its tensors first
+            case = Case(cell.collective, "float", "sum", 0)
+            self._call = Workload(case, cell.nbytes, self._device, self._group).call(self._group)
+            self._cell = cell
+        own = [self._seconds_per_call(spec, calls) for spec, calls in trials]
+        *seconds, is_interrupted = self.greatest([*own, self._is_interrupted()])
+        return seconds, bool(is_interrupted)
+
+    def _seconds_per_call(self, spec: str, calls: int) -> float:
+        assert self._call is not None
+        self.greatest([0])  # a barrier
+        start = time.perf_counter()
+        try:
+            with algorithm(spec):
+                for _ in range(calls):
+                    self._call()
+        except ValueError:
+            if spec != "nccl":
+                raise
+            return float("inf")
+        if self._device.type != "cpu":
+            torch.get_device_module(self._device).synchronize(self._device)
+        return (time.perf_counter() - start) / calls

@@ -1,0 +1,181 @@
+"""What to race, and in what order, so that whenever time runs out the most has been found."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from meshccl._tuning.model import Model, Timing
+from meshccl._tuning.race import LEAST_ROUNDS, Timer, race
+from meshccl._tuning.rig import Cell
+from meshccl._tuning.table import DEFAULT, Span
+
+# From 8 B to 64 MiB.
+GRID = (8, *(1 << power for power in range(6, 27, 2)))
+
+_PROBES = [
+    Cell(collective, nbytes)
+    for nbytes in (1 << 10, 1 << 16, 1 << 20)
+    for collective in ("all_gather", "all_reduce")
+]
+_SHORT_BYTES = 1 << 12  # below which the same algorithm wins
+_FEWEST_RIVALS, _MOST_RIVALS = 3, 8
+_WORTH_RACING = 2.5  # times the least predicted
+_BISECTIONS = 2
+_REACH_ON_GRID = 4  # how far from its size a finding holds, as a factor
+_REACH_OF_CALL = 1.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    cell: Cell
+    default: str
+    winner: str
+    gain: float
+
+
+class Search:
+    """`weights` says how much each size matters. With `is_grid`, they stand for all sizes."""
+
+    def __init__(
+        self,
+        timer: Callable[[Cell, Sequence[tuple[str, int]]], list[float]],
+        untuned: Model,
+        weights: Mapping[Cell, float],
+        is_grid: bool,
+        deadline: float,
+        on_progress: Callable[[str], None],
+    ) -> None:
+        self.model = untuned
+        self.findings: dict[Cell, Finding] = {}
+        self._timer = timer
+        self._untuned = untuned
+        self._weights = weights
+        self._is_grid = is_grid
+        self._deadline = deadline
+        self._on_progress = on_progress
+        self._allows_nccl = True
+        self._distinct = functools.cache(lambda name: untuned.planner(name).distinct())
+
+    def run(self) -> None:
+        self._calibrate(until=self._share_of_time(0.1))
+        self._race_all(self._weights, until=self._share_of_time(0.85 if self._is_grid else 1))
+        for _ in range(_BISECTIONS if self._is_grid else 0):
+            self._bisect()
+
+    def spans(self) -> dict[str, list[Span]]:
+        """Each finding holds up to half way to the next, within its reach."""
+        reach = _REACH_ON_GRID if self._is_grid else _REACH_OF_CALL
+        spans: dict[str, list[Span]] = {}
+        for findings in self._by_collective():
+            sizes = [finding.cell.nbytes for finding in findings]
+            cuts = [0, *itertools.starmap(_between, itertools.pairwise(sizes)), math.inf]
+            for index, (finding, size) in enumerate(zip(findings, sizes, strict=True)):
+                first = max(cuts[index], int(size / reach))
+                end = min(cuts[index + 1], int(size * reach) + 1)
+                is_lowest = size == 0 or (self._is_grid and index == 0 and size <= _SHORT_BYTES)
+                is_highest = size == 0 or (self._is_grid and size == GRID[-1])
+                spec = DEFAULT if finding.winner == finding.default else finding.winner
+                span = Span(0 if is_lowest else int(first), None if is_highest else int(end), spec)
+                spans.setdefault(finding.cell.collective, []).append(span)
+        return spans
+
+    def _calibrate(self, until: float) -> None:
+        timings = []
+        for done, cell in enumerate(_PROBES):
+            if time.monotonic() > until:
+                break
+            self._on_progress("measuring the links")
+            holder, *others = self._untuned.planner(cell.collective).candidates()[
+                : _FEWEST_RIVALS + 1
+            ]
+            seconds = (until - time.monotonic()) / (len(_PROBES) - done)
+            outcome = race(self._timer_of(cell), holder, others, seconds / 2, self._deadline)
+            if outcome is not None:
+                timings += [Timing(cell, *measured) for measured in outcome.seconds.items()]
+        self.model = self._untuned.fitted_to(timings)
+
+    def _race_all(self, weights: Mapping[Cell, float], until: float) -> None:
+        """Those that give the most for their time first. Time that one leaves goes to the rest."""
+        costs = {cell: self._least_cost(cell, self._rivals(cell, 0)) for cell in weights}
+        queue = sorted(weights, key=lambda cell: costs[cell] / weights[cell])
+        for index, cell in enumerate(queue):
+            rest = queue[index:]
+            spare = until - time.monotonic() - sum(costs[other] for other in rest)
+            share = weights[cell] / sum(weights[other] for other in rest)
+            seconds = costs[cell] + max(spare, 0) * share
+            self._race(cell, self._rivals(cell, seconds), seconds)
+
+    def _bisect(self) -> None:
+        """Between each two sizes with different winners, races those two half way."""
+        gaps = [
+            (Cell(low.cell.collective, _between(low.cell.nbytes, high.cell.nbytes)), low, high)
+            for findings in self._by_collective()
+            for low, high in itertools.pairwise(findings)
+            if low.winner != high.winner and max(low.gain, high.gain) > 1
+        ]
+        gaps.sort(key=lambda gap: gap[0].nbytes)
+        for index, (cell, low, high) in enumerate(gaps):
+            seconds = (self._deadline - time.monotonic()) / (len(gaps) - index) / _BISECTIONS
+            self._race(cell, [low.winner, high.winner], seconds)
+
+    def _race(self, cell: Cell, rivals: Sequence[str], seconds: float) -> None:
+        if time.monotonic() + self._least_cost(cell, rivals) > self._deadline:
+            return
+        self._on_progress(f"{cell.collective} of {cell.nbytes:,} bytes")
+        default = self._default(cell)
+        others = [spec for spec in rivals if spec != default]
+        if not others:
+            self.findings[cell] = Finding(cell, default, default, 1)
+            return
+        timer = self._timer_of(cell)
+        outcome = race(timer, default, others, seconds, self._deadline)
+        if outcome is not None and outcome.winner != default:
+            # The best of several may have been lucky, so it must win again.
+            outcome = race(timer, default, [outcome.winner], seconds / 2, self._deadline)
+        if outcome is not None:
+            self.findings[cell] = Finding(cell, default, outcome.winner, outcome.gain)
+
+    def _timer_of(self, cell: Cell) -> Timer:
+        def timer(trials: Sequence[tuple[str, int]]) -> list[float]:
+            seconds = self._timer(cell, trials)
+            self._allows_nccl &= all(map(math.isfinite, seconds))
+            return seconds
+
+        return timer
+
+    def _default(self, cell: Cell) -> str:
+        return self._untuned.planner(cell.collective).choose(cell.nbytes, self._allows_nccl)
+
+    def _rivals(self, cell: Cell, seconds: float) -> list[str]:
+        """The fitted model's best few, as many as there is time for; and NCCL."""
+        specs = self._distinct(cell.collective)
+        predicted = {spec: self.model.seconds(cell, spec) for spec in specs if spec != "nccl"}
+        limit = _WORTH_RACING * min(predicted.values())
+        ranked = sorted(predicted, key=predicted.__getitem__)
+        near = [spec for spec in ranked[:_MOST_RIVALS] if predicted[spec] <= limit]
+        while len(near) > _FEWEST_RIVALS and self._least_cost(cell, near) > seconds / 2:
+            near.pop()
+        return near + ["nccl"] * ("nccl" in specs and self._allows_nccl)
+
+    def _least_cost(self, cell: Cell, rivals: Sequence[str]) -> float:
+        specs = {self._default(cell), *rivals}
+        return (LEAST_ROUNDS + 2) * sum(self.model.seconds(cell, spec) for spec in specs)
+
+    def _share_of_time(self, share: float) -> float:
+        now = time.monotonic()
+        return now + share * (self._deadline - now)
+
+    def _by_collective(self) -> Iterator[list[Finding]]:
+        ordered = sorted(self.findings.values(), key=lambda f: (f.cell.collective, f.cell.nbytes))
+        for _, findings in itertools.groupby(ordered, lambda finding: finding.cell.collective):
+            yield list(findings)
+
+
+def _between(low: int, high: int) -> int:
+    """Their geometric mean, rounded so that it reads well."""
+    middle = math.sqrt(max(low, 1) * high)
+    unit = 1 << max(int(math.log2(middle)) - 3, 0)
+    return min(max(round(middle / unit) * unit, low + 1), high)

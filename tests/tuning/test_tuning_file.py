@@ -1,0 +1,213 @@
+"""The tuning file: as people edit it, as jobs find it, and as several write it at once."""
+
+import json
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import meshccl
+from meshccl._calls import backend_of
+from meshccl._tuning import file
+from meshccl._tuning.table import Key, Span
+from support.ranks import run_ranks
+from support.reference import assert_same, check_collective
+
+KEY = Key("0123456789abcdef", 4, "cpu")
+
+# As the first release writes it. Every later one must read it.
+VERSION_1 = """{
+  "version": 1,
+  "tables": [
+    {
+      "topology": "0123456789abcdef",
+      "ranks": 4,
+      "device": "cpu",
+      "measured": {"on": "node7", "hosts": 1, "at": "2026-12-25T18:37:25+00:00"},
+      "links": {"gamma_ps": 3.86, "call_us": 9.31},
+      "choices": {"all_reduce": {"0": "ring", "22K": "default", "4M": "mesh(dims=2x2, k=1)"}}
+    }
+  ]
+}
+"""
+CHOICES = {"all_reduce": {0: "ring", 22528: "default", 4194304: "mesh(dims=2x2, k=1)"}}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        VERSION_1.encode(),
+        VERSION_1.replace("\n", "\r\n").encode("utf-8-sig"),
+        VERSION_1.encode("utf-16"),
+        VERSION_1.replace('"22K"', '"22528"').replace('"4M"', '"4MiB"').encode(),
+    ],
+    ids=["plain", "windows", "utf-16", "sizes"],
+)
+def test_version_1_opens(content, tmp_path):
+    (tmp_path / "file").write_bytes(content)
+    (table,) = file.read(tmp_path / "file").tables
+    assert (table.key, table.choices) == (KEY, CHOICES)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ('"ranks": 4,', '"ranks": 4', "line 7 is not JSON"),
+        ('"version": 1', '"version": 2', "it has version 2, and this meshccl reads 1"),
+        ('"ring"', '"rign"', "table 1: all_reduce: unknown algorithm 'rign'"),
+        ('"ring"', '"tree"', "tree does not implement all_reduce"),
+        ('"ring"', "7", "the algorithm from 0 is 7; write a spec"),
+        ("dims=2x2", "dims=3x3", "needs 9 ranks"),
+        ('"all_reduce"', '"allreduce"', "unknown collective 'allreduce'"),
+        ('"22K"', '"lots"', "'lots' is no size"),
+        ('"22K"', '"4096K"', "the size 4M is given twice"),
+        ('"choices"', '"choises"', "table 1: choices is missing"),
+        ('"cpu"', '"gpu"', "write 'cpu' or 'cuda'"),
+        ('"ranks": 4', '"ranks": "4"', 'ranks is "4"; write a whole number'),
+        ("0123456789abcdef", "mine", "keep the 16 digits"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause_and_left_alone(right, wrong, cause, tmp_path):
+    path = tmp_path / "file"
+    path.write_text(text := VERSION_1.replace(right, wrong))
+    with pytest.raises(ValueError, match="cannot use the tuning file") as refusal:
+        file.save(path, KEY, {"gather": [Span(0, None, "tree")]}, {})
+    assert cause in str(refusal.value)
+    assert path.read_text() == text
+
+
+def test_saving_keeps_other_sizes_other_keys_the_mode_and_a_link(tmp_path):
+    target, link = tmp_path / "file", tmp_path / "link"
+    target.write_text(VERSION_1.replace('"version"', '"owner": "ops", "version"'))
+    target.chmod(0o640)
+    link.symlink_to(target)
+    file.save(link, KEY, {"all_reduce": [Span(1024, 2048, "direct")]}, {"links": {}})
+    saved = json.loads(target.read_text())
+    assert (link.is_symlink(), target.stat().st_mode & 0o777, saved["owner"]) == (
+        True,
+        0o640,
+        "ops",
+    )
+    assert saved["tables"][0]["measured"]["on"] == "node7"
+    assert list(saved["tables"][0]["choices"]["all_reduce"].items()) == [
+        ("0", "ring"),
+        ("1K", "direct"),
+        ("2K", "ring"),
+        ("22K", "default"),
+        ("4M", "mesh(dims=2x2, k=1)"),
+    ]
+
+
+def test_a_device_is_never_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="not a plain file"):
+        file.save(tmp_path / "pipe", KEY, {}, {})
+
+
+def save_many(me, path):
+    for ranks in range(2, 22):
+        file.save(
+            path, Key(f"{me.rank:016x}", ranks, "cpu"), {"gather": [Span(0, None, "tree")]}, {}
+        )
+
+
+def test_jobs_that_write_at_once_lose_nothing(tmp_path):
+    run_ranks(save_many, 4, tmp_path / "file", joins=False)
+    assert len(file.read(tmp_path / "file").tables) == 4 * 20
+
+
+def key_of_group(me):
+    check_collective(me, "all_reduce", 1)
+    on_gpu = me.device.type != "cpu"
+    return Key(
+        f"{backend_of(None).topology(on_gpu).digest():016x}", me.size, "cuda" if on_gpu else "cpu"
+    )
+
+
+def written(path, key, choices):
+    path.write_text(json.dumps({"version": 1, "tables": [{**vars(key), "choices": choices}]}))
+    return {"MESHCCL_TUNING_FILE": str(path)}
+
+
+def choices_at(me, counts, group=None):
+    used = []
+    for count in counts:
+        check_collective(me, "all_reduce", count, group=group)
+        used.append(meshccl.history(group)[-1].algorithm)
+    return used
+
+
+HAND_MADE = {"all_reduce": {"0": "leaders", "1K": "default", "64K": "ring(lanes=2)"}}
+
+
+@pytest.mark.parametrize("route", ["shm", "tcp", "emulated-peer"])
+def test_every_rank_uses_the_table_of_rank_0(route, tmp_path):
+    key = run_ranks(key_of_group, 3, route=route)[0]
+    counts = [255, 256, 16383, 16384]
+    untuned = run_ranks(choices_at, 3, counts, route=route)[0]
+    files = [
+        written(tmp_path / "first", key, HAND_MADE),
+        written(tmp_path / "second", key, {"all_reduce": {"0": "ring"}}),
+        {"MESHCCL_TUNING_FILE": str(tmp_path / "absent")},
+    ]
+    used = run_ranks(choices_at, 3, counts, route=route, environment=files)
+    assert used == [["leaders(k=1)", *untuned[1:3], "ring(lanes=2)"]] * 3
+
+
+def test_a_table_serves_its_own_kind_of_group_alone_and_yields_to_the_user(tmp_path):
+    environment = written(tmp_path / "file", run_ranks(key_of_group, 3)[0], HAND_MADE)
+
+    def choice(size=3, route="shm", **variables):
+        return run_ranks(choices_at, size, [1], route=route, environment=environment | variables)[
+            0
+        ][0]
+
+    assert choice() == "leaders(k=1)"
+    assert "leaders" not in choice(size=2) + choice(route="tcp")
+    assert choice(MESHCCL_ALGO="ring") == "ring"
+    assert choice(MESHCCL_REPRODUCIBLE="1").startswith("direct")
+
+
+def exchange_with_splits(me):
+    """The ranks' totals fall under different rules."""
+    counts = [[10, 3000, 5], [10, 10, 10], [1, 1, 1]]
+    received = [row[me.rank] for row in counts]
+    output = torch.empty(sum(received))
+    source = torch.full((sum(counts[me.rank]),), float(me.rank))
+    dist.all_to_all_single(output, source, received, counts[me.rank])
+    assert_same(output, torch.arange(3.0).repeat_interleave(torch.tensor(received)))
+
+
+def test_a_call_with_splits_goes_by_no_table(tmp_path):
+    choices = {"all_to_all": {"0": "bruck", "100": "shift", "1K": "pairwise"}}
+    environment = written(tmp_path / "file", run_ranks(key_of_group, 3)[0], choices)
+    run_ranks(exchange_with_splits, 3, environment=environment)
+
+
+def test_a_job_with_a_bad_file_says_so_once_and_goes_on(tmp_path):
+    (tmp_path / "file").write_text(VERSION_1[:100])
+    environment = {"MESHCCL_TUNING_FILE": str(tmp_path / "file")}
+    run_ranks(choices_at, 2, [1], environment=environment, stderr=tmp_path / "log")
+    (message,) = (tmp_path / "log").read_text().splitlines()
+    assert "is not JSON" in message
+    assert message.endswith("Going on with the cost model.")
+
+
+def sum_reproducibly(me):
+    parts = [
+        torch.randn(300_000, generator=torch.Generator().manual_seed(rank))
+        for rank in range(me.size)
+    ]
+    in_order = sum(parts[1:], parts[0])
+    for count in (10, 300_000):
+        vector = parts[me.rank][:count].to(me.device, copy=True)
+        dist.all_reduce(vector)
+        assert_same(vector, in_order[:count])
+    with pytest.raises(ValueError, match="MESHCCL_REPRODUCIBLE is set"), meshccl.algorithm("ring"):
+        dist.all_reduce(vector)
+
+
+@pytest.mark.parametrize("route", ["shm", "tcp", "emulated-peer"])
+def test_the_reproducible_mode_sums_in_rank_order_at_every_size(route):
+    run_ranks(sum_reproducibly, 5, route=route, environment={"MESHCCL_REPRODUCIBLE": "1"})

@@ -1,0 +1,141 @@
+"""The tuner's decisions, on a made-up machine whose true times are known."""
+
+import math
+import random
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from meshccl._loader import native
+from meshccl._topology import read_cluster
+from meshccl._tuning.model import Model, Timing
+from meshccl._tuning.race import race
+from meshccl._tuning.rig import Cell
+from meshccl._tuning.search import GRID, Search
+from meshccl._tuning.table import DEFAULT, Span, overlaid, spec_at
+from support.plans import cluster_file
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time passes only as calls are timed."""
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    return now
+
+
+def timer_for(clock, true_seconds, noise=0.0, seed=0):
+    generator = random.Random(seed)
+
+    def timer(cell, trials):
+        seconds = [
+            true_seconds(cell, spec) * math.exp(generator.gauss(0, noise)) for spec, _ in trials
+        ]
+        clock[0] += sum(each * calls for each, (_, calls) in zip(seconds, trials, strict=True))
+        return seconds
+
+    return timer
+
+
+def plain_model(ranks=4):
+    return Model(native.Topology(native.Cluster(native.Machine()), ranks, False), on_gpu=False)
+
+
+def search_all_reduce(timer, seconds=60, weights=None):
+    grid = {Cell("all_reduce", size): 1 for size in GRID}
+    search = Search(timer, plain_model(), weights or grid, weights is None, seconds, lambda _: None)
+    search.run()
+    return search, overlaid({}, search.spans().get("all_reduce", []))
+
+
+def test_it_finds_a_crossover_that_the_model_does_not_know(clock):
+    model = plain_model()
+
+    def true_seconds(cell, spec):
+        bonus = 0.5 if spec == "halving_doubling" and cell.nbytes >= 2_900_000 else 1
+        return (5e-6 + model.seconds(cell, spec)) * bonus
+
+    _, choices = search_all_reduce(timer_for(clock, true_seconds, noise=0.03))
+    ((crossover, spec),) = choices.items()
+    assert spec == "halving_doubling"
+    assert crossover == pytest.approx(2_900_000, rel=0.2)
+
+
+def test_noise_alone_seldom_changes_a_choice(clock):
+    changed = raced = 0
+    for seed in range(8):
+        clock[0] = 0
+        search, _ = search_all_reduce(timer_for(clock, lambda cell, _: 1e-4, 0.2, seed))
+        changed += sum(each.winner != each.default for each in search.findings.values())
+        raced += len(search.findings)
+    assert raced >= 8 * len(GRID)
+    assert changed <= 0.04 * raced
+
+
+@pytest.mark.parametrize(("gain", "winner"), [(1.01, "held"), (1.2, "rival")])
+def test_a_gain_must_be_worth_having(clock, gain, winner):
+    timer = timer_for(clock, lambda _, spec: 1e-4 / (gain if spec == "rival" else 1))
+    assert race(lambda trials: timer(None, trials), "held", ["rival"], 1, 10).winner == winner
+
+
+@pytest.mark.parametrize("seconds", [0.05, 1, 20])
+def test_it_keeps_to_its_time_on_a_machine_far_slower_than_the_model(clock, seconds):
+    model = plain_model()
+    search, choices = search_all_reduce(
+        timer_for(clock, lambda cell, spec: 50 * model.seconds(cell, spec)), seconds
+    )
+    assert clock[0] <= seconds * 1.1
+    assert search.findings
+    assert spec_at(choices, 1 << 40) == DEFAULT
+
+
+def test_given_sizes_it_spends_its_time_on_them_and_leaves_the_rest(clock):
+    model = plain_model()
+    timer = timer_for(clock, lambda cell, spec: model.seconds(cell, spec) / (1 + (spec == "ring")))
+    search, choices = search_all_reduce(timer, weights={Cell("all_reduce", 25_000_000): 1})
+    assert [cell.nbytes for cell in search.findings] == [25_000_000]
+    sizes = (10_000_000, 25_000_000, 60_000_000)
+    assert [spec_at(choices, size) for size in sizes] == [DEFAULT, "ring", DEFAULT]
+
+
+def test_the_fit_finds_the_figures_of_each_kind_of_link(tmp_path):
+    cluster = read_cluster(cluster_file(tmp_path, hosts=2, ranks_per_host=4))
+    assumed = Model(native.Topology(cluster, 8, False), on_gpu=False)
+    figures = [
+        a * b for a, b in zip(assumed.topology.figures(), [9, 9, 4, 0.5, 0.5, 2, 6], strict=True)
+    ]
+    true = Model(assumed.topology.with_figures(figures), on_gpu=False, call_seconds=8e-6)
+    timings = [
+        Timing(cell, spec, true.seconds(cell, spec))
+        for cell in (
+            Cell(name, 1 << power)
+            for name in ("all_gather", "all_reduce")
+            for power in (10, 16, 20)
+        )
+        for spec in assumed.planner(cell.collective).candidates()
+    ]
+    fitted = assumed.fitted_to(timings)
+    for timing in timings:
+        assert fitted.seconds(timing.cell, timing.spec) == pytest.approx(timing.seconds, rel=0.1)
+    assert fitted.topology.figures()[5] == pytest.approx(figures[5], rel=0.1)
+
+
+SPANS = st.builds(
+    lambda first, length, spec: Span(first, None if length == 0 else first + length, spec),
+    st.integers(0, 20),
+    st.integers(0, 10),
+    st.sampled_from(["ring", "tree", DEFAULT]),
+)
+
+
+@settings(derandomize=True, database=None, max_examples=200, deadline=None)
+@given(st.lists(SPANS, max_size=6))
+def test_later_spans_replace_earlier_ones_and_nothing_else(spans):
+    expected = [DEFAULT] * 40
+    for span in spans:
+        for size in range(span.first, span.end or 40):
+            expected[size] = span.spec
+    choices = overlaid({}, spans)
+    assert [spec_at(choices, size) for size in range(40)] == expected
