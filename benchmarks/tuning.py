@@ -1,9 +1,9 @@
 """Compares the tuned and untuned choices with the best forced algorithm, and the model with times.
 
-For each rank count and transport, one group is tuned and another is not. At each size of each
-collective, every distinct algorithm is forced and timed, which finds the best. Then, afresh, that
-one is timed twice, in turn with the two groups' own choices. A time is the slowest rank's, and the
-median of the repeats. Most sizes are not the tuner's. Run it with `make bench-tuning`.
+For each rank count and transport, a group is tuned. At each size of each collective, every distinct
+algorithm is forced and timed, which finds the best. Then, afresh, that one is timed twice, in turn
+with the group's own choice and with the one that it would make untuned. A time is the slowest
+rank's, and the median of the repeats. Most sizes are not the tuner's. `make bench-tuning` runs it.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -31,8 +32,8 @@ KIB, MIB = 1 << 10, 1 << 20
 SIZES = (8, 512, 8 * KIB, 128 * KIB, 2 * MIB, 12 * MIB, 64 * MIB)
 SECONDS_PER_SAMPLE = 0.003
 
-# A group, and the spec to force on it, if any.
-Contender = tuple[dist.ProcessGroup, str | None]
+# The spec to force, if any.
+Contender = str | None
 
 
 @dataclasses.dataclass
@@ -46,9 +47,9 @@ class Result:
     twin: float
 
 
-def sample(workload: Workload, contender: Contender, calls: int) -> float:
-    group, spec = contender
-    call = workload.call(group)
+def sample(workload: Workload, spec: Contender, calls: int) -> float:
+    assert dist.group.WORLD is not None
+    call = workload.call(dist.group.WORLD)
     with meshccl.algorithm(spec) if spec else contextlib.nullcontext():
         if calls > 1:
             call()  # so that none pays for the one before it
@@ -62,7 +63,7 @@ def sample(workload: Workload, contender: Contender, calls: int) -> float:
 
 
 def medians(
-    workload: Workload, contenders: list[Contender], repeats: int, typical: float
+    workload: Workload, contenders: Sequence[Contender], repeats: int, typical: float
 ) -> list[float]:
     calls = max(1, round(SECONDS_PER_SAMPLE / typical))
     samples: list[list[float]] = [[] for _ in contenders]
@@ -73,30 +74,25 @@ def medians(
     return [statistics.median(times) for times in samples]
 
 
-def measure(
-    cell: Cell, specs: list[str], untuned: dist.ProcessGroup, tuned: dist.ProcessGroup, repeats: int
-) -> Result:
+def measure(cell: Cell, model: Model, repeats: int) -> Result:
     workload = Workload(Case(cell.collective, "float", "sum", 0), cell.nbytes, torch.device("cpu"))
-    choices: list[Contender] = [(tuned, None), (untuned, None)]
-    medians(workload, choices, 1, SECONDS_PER_SAMPLE)
-    tuned_spec, untuned_spec = (meshccl.history(group)[-1].algorithm for group, _ in choices)
-    typical = sample(workload, choices[1], 2)
+    planner = model.planner(cell.collective)
+    untuned_spec = planner.choose(workload.nbytes, False)
+    assert dist.group.WORLD is not None
+    workload.call(dist.group.WORLD)()
+    tuned_spec = meshccl.history()[-1].algorithm
+    typical = sample(workload, None, 2)
 
-    # Long calls are screened by one sample each, and only the nearer half gets more.
-    is_long = typical > SECONDS_PER_SAMPLE
-    everyone: list[Contender] = [(untuned, spec) for spec in specs]
-    forced = dict(
-        zip(specs, medians(workload, everyone, 1 if is_long else 3, typical), strict=True)
-    )
+    # Long calls are screened by one sample each, and only the best few get more.
+    specs = planner.distinct()
+    screened = medians(workload, specs, 1 if typical > SECONDS_PER_SAMPLE else 3, typical)
+    forced = dict(zip(specs, screened, strict=True))
     nearest = sorted(forced, key=forced.__getitem__)[:5]
-    again = medians(workload, [(untuned, spec) for spec in nearest], 3, typical)
-    forced |= zip(nearest, again, strict=True)
+    forced |= zip(nearest, medians(workload, nearest, 3, typical), strict=True)
 
-    best: Contender = (untuned, min(nearest, key=forced.__getitem__))
-    least, twin, *times = medians(workload, [best, best, *choices], repeats, typical)
-    return Result(
-        cell, forced, untuned_spec, tuned_spec, times[0] / least, times[1] / least, twin / least
-    )
+    best = min(nearest, key=forced.__getitem__)
+    least, *times = medians(workload, [best, None, untuned_spec, best], repeats, typical)
+    return Result(cell, forced, untuned_spec, tuned_spec, *(seconds / least for seconds in times))
 
 
 def run_rank(
@@ -105,25 +101,19 @@ def run_rank(
     os.environ.update(MESHCCL_TRANSPORT=transport, MESHCCL_TUNING_FILE=str(folder / "tuning.json"))
     torch.set_num_threads(1)
     dist.init_process_group("meshccl", (folder / "store").as_uri(), rank=rank, world_size=ranks)
-    untuned, tuned = dist.new_group(), dist.new_group()
     start = time.monotonic()
     with contextlib.redirect_stderr(io.StringIO()):
-        meshccl.tune(tuned, options.seconds)
+        meshccl.tune(seconds=options.seconds)
     tuning_seconds = time.monotonic() - start
 
-    model = Model(backend_of(untuned).topology(False), on_gpu=False)
+    model = Model(backend_of(None).topology(False), on_gpu=False)
     results = []
     for collective in COLLECTIVES:
-        sizes = (
-            [0]
-            if collective == "barrier"
-            else [max(size, 4 * ranks) if collective != "all_reduce" else size for size in SIZES]
-        )
-        specs = model.planner(collective).distinct()
-        results += [
-            measure(Cell(collective, size), specs, untuned, tuned, options.repeats)
-            for size in sizes
-        ]
+        least = 0 if collective in ("all_reduce", "broadcast", "reduce") else 4 * ranks
+        for size in [0] if collective == "barrier" else SIZES:
+            results.append(
+                measure(Cell(collective, size and max(size, least)), model, options.repeats)
+            )
     if rank == 0:
         print(row(ranks, transport, tuning_seconds, results, model), flush=True)
         if options.output:

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -23,7 +24,7 @@ class Terms {
     Scaling scaling;
     std::vector<int> operands;
 
-    auto operator<=>(const Term&) const = default;
+    bool operator==(const Term&) const = default;
   };
 
   int number(const Term& term) {
@@ -35,7 +36,15 @@ class Terms {
   const Term& operator[](int number) const { return *terms_[number]; }
 
  private:
-  std::map<Term, int> numbers_;
+  struct Hash {
+    size_t operator()(const Term& term) const {
+      uint64_t hash = mix(mix(0, term.block), term.contributor);
+      for (const int operand : term.operands) hash = mix(hash, operand);
+      return hash;
+    }
+  };
+
+  std::unordered_map<Term, int, Hash> numbers_;
   std::vector<const Term*> terms_;
 };
 

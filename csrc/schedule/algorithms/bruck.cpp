@@ -22,15 +22,18 @@ Blocks hopping_from(int holder, int hop, int ranks) {
 
 Schedule build(const Spec& /*spec*/, const Role& role) {
   const int ranks = role.ranks;
-  Lane lane{.rank = role.rank, .width = ceil_div(ranks, 2)};
+  const bool has_data = role.collective != barrier;
+  const auto leaving = [&](int holder, int hop) {
+    return has_data ? hopping_from(holder, hop, ranks) : Blocks{};
+  };
+  Lane lane{.rank = role.rank, .width = has_data ? ceil_div(ranks, 2) : 1};
   for (int hop = 1; hop < ranks; hop *= 2) {
     const int behind = modulo(role.rank - hop, ranks);
     Round& round = lane.rounds.emplace_back();
-    round.send((role.rank + hop) % ranks, hopping_from(role.rank, hop, ranks));
-    round.receive(behind, hopping_from(behind, hop, ranks));
+    round.send((role.rank + hop) % ranks, leaving(role.rank, hop));
+    round.receive(behind, leaving(behind, hop));
   }
-  if (role.collective == barrier) return {0, {without_data(lane)}};
-  return {ranks, {lane}};
+  return {has_data ? ranks : 0, {lane}};
 }
 
 }  // namespace
