@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch.multiprocessing.spawn import (
+    ProcessContext,
     ProcessExitedException,
     ProcessRaisedException,
     start_processes,
@@ -52,25 +53,27 @@ def run_on_ranks(work: Work, ranks: int) -> None:
 def _start_and_wait(arguments: tuple[Work, int, Path], ranks: int) -> None:
     """Forks, which spares each rank an import of torch; so CUDA must not have been started."""
     sys.stdout.flush()
-    context = start_processes(_local_rank, arguments, ranks, join=False, start_method="fork")
-
-    def pass_on(number: int, _frame: object) -> None:
-        for process in context.processes:
-            if process.is_alive():
-                os.kill(process.pid, number)
-
-    before = signal.signal(signal.SIGINT, pass_on)
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # until the ranks have met
     try:
+        context = start_processes(_local_rank, arguments, ranks, join=False, start_method="fork")
+        signal.signal(signal.SIGINT, lambda number, _: _pass_on(number, context))
         while not context.join(grace_period=_GRACE_SECONDS):
             pass
     finally:
         signal.signal(signal.SIGINT, before)
 
 
+def _pass_on(number: int, context: ProcessContext) -> None:
+    for process in context.processes:
+        if process.is_alive():
+            os.kill(process.pid, number)
+
+
 def _local_rank(rank: int, work: Work, ranks: int, store: Path) -> None:
     torch.set_num_threads(1)  # as torchrun does
     dist.init_process_group(NAME, init_method=store.as_uri(), rank=rank, world_size=ranks)
     try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         _finish(work(rank))
     except KeyboardInterrupt:
         sys.exit(130)

@@ -91,6 +91,29 @@ def test_ctrl_c_on_one_rank_stops_all_and_keeps_what_was_found(environment):
     assert saved_tables(environment)[0].choices["all_reduce"]
 
 
+def tune_against_the_odds(me):
+    """One rank has no memory for one size, and only rank 0 names a device."""
+    real = rig.Workload
+
+    def workload(case, nbytes, *rest):
+        if me.rank == 1 and nbytes == 4096:
+            raise MemoryError
+        return real(case, nbytes, *rest)
+
+    rig.Workload = workload
+    names = ("all_reduce", "broadcast")
+    calls = [meshccl.Call(name, size, "", "cpu") for name in names for size in (256, 4096)]
+    meshccl.tune(calls=calls, device="cpu" if me.rank == 0 else None)
+    return choice(me)
+
+
+@pytest.mark.parametrize("is_reproducible", ["0", "1"])
+def test_what_cannot_run_is_left_out(is_reproducible, environment, tmp_path):
+    environment["MESHCCL_REPRODUCIBLE"] = is_reproducible
+    run_ranks(tune_against_the_odds, 3, environment=environment, stderr=tmp_path / "log")
+    assert "It stopped after 2 of 4 sizes" in (tmp_path / "log").read_text()
+
+
 def refuse_bad_arguments(me):
     for arguments, error, message in (
         ({"seconds": 0}, ValueError, "pass a number above 0"),

@@ -60,6 +60,7 @@ def test_version_1_opens(content, tmp_path):
         ('"ring"', "7", "the algorithm from 0 is 7; write a spec"),
         ("dims=2x2", "dims=3x3", "needs 9 ranks"),
         ('"all_reduce"', '"allreduce"', "unknown collective 'allreduce'"),
+        ('"all_reduce"', '"\\ud800"', "unknown collective"),
         ('"22K"', '"lots"', "'lots' is no size"),
         ('"22K"', '"4096K"', "the size 4M is given twice"),
         ('"choices"', '"choises"', "table 1: choices is missing"),

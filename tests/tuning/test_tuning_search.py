@@ -43,11 +43,19 @@ def plain_model(ranks=4):
     return Model(native.Topology(native.Cluster(native.Machine()), ranks, False), on_gpu=False)
 
 
-def search_all_reduce(timer, seconds=60, weights=None):
+def search_all_reduce(timer, seconds=60, weights=None, saved=None):
     grid = {Cell("all_reduce", size): 1 for size in GRID}
-    search = Search(timer, plain_model(), weights or grid, weights is None, seconds, lambda _: None)
+    search = Search(
+        timer,
+        plain_model(),
+        {"all_reduce": saved or {}},
+        weights or grid,
+        weights is None,
+        seconds,
+        lambda _: None,
+    )
     search.run()
-    return search, overlaid({}, search.spans().get("all_reduce", []))
+    return search, overlaid(saved or {}, search.spans().get("all_reduce", []))
 
 
 def test_it_finds_a_crossover_that_the_model_does_not_know(clock):
@@ -61,6 +69,14 @@ def test_it_finds_a_crossover_that_the_model_does_not_know(clock):
     ((crossover, spec),) = choices.items()
     assert spec == "halving_doubling"
     assert crossover == pytest.approx(2_900_000, rel=0.2)
+
+
+@pytest.mark.parametrize("slowdown", [1, 2])
+def test_a_saved_choice_stays_until_it_is_beaten(clock, slowdown):
+    saved = {9000: "ring", 22000: DEFAULT}
+    timer = timer_for(clock, lambda _, spec: 1e-4 * (slowdown if spec == "ring" else 1))
+    _, choices = search_all_reduce(timer, saved=saved)
+    assert (choices == saved, "ring" in choices.values()) == (slowdown == 1, slowdown == 1)
 
 
 def test_noise_alone_seldom_changes_a_choice(clock):

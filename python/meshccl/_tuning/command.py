@@ -16,6 +16,7 @@ from meshccl._calls import Call
 from meshccl._launch import rank_count, run_on_ranks
 from meshccl._tuning import file, session
 from meshccl._tuning.report import Report
+from meshccl._tuning.scope import Scope
 from meshccl._workloads import COLLECTIVES
 
 FORMAT_VERSION = 1
@@ -32,7 +33,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("collectives", nargs="*", metavar="COLLECTIVE", help="all of them, unless some are named")
     add("--ranks", type=at_least(1), help="local ranks to start (2), unless under torchrun")
-    add("--seconds", type=_seconds, default=60, help="the longest that it may take (60)")
+    add("--seconds", type=_seconds, default=60, help="the longest that it may measure for (60)")
     add("--device", choices=("cpu", "cuda"), help="cpu, and cuda too if there are GPUs")
     add(
         "--calls",
@@ -85,17 +86,12 @@ def _tune_on_rank(
     if options.device != "cpu" and torch.cuda.device_count() > 0:
         torch.cuda.set_device(local_rank % torch.cuda.device_count())
         torch.cuda.init()
+    device = None if options.device is None else torch.device(options.device)
+    scope = Scope(options.collectives or COLLECTIVES, calls, device)
     reports: list[Report] = []
     status = 0
     try:
-        session.run(
-            None,
-            deadline,
-            options.collectives or COLLECTIVES,
-            calls,
-            options.device,
-            reports.append,
-        )
+        session.run(None, deadline, scope, reports.append)
     except KeyboardInterrupt:
         status = 130
     if dist.get_rank() != 0:
@@ -105,4 +101,5 @@ def _tune_on_rank(
         print(json.dumps({"version": FORMAT_VERSION, "tables": tables}, indent=2), flush=True)
     else:
         print(*reports, sep="\n\n", flush=True)
-    return status
+    is_lost = any(report.findings and report.path is None for report in reports)
+    return status or int(is_lost)

@@ -6,25 +6,34 @@ import functools
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from meshccl._loader import cache_folder, native
 from meshccl._tuning.format import Document, Table, parse, serialise
-from meshccl._tuning.table import Choices, Key, Span, overlaid, rules_of
+from meshccl._tuning.table import Choices, Key, Span, merged, rules_of
 
 _MOST_BYTES = 4 << 20
+_LOCK_SECONDS = 30
 
 
 def tuning_path() -> Path:
     given = os.environ.get("MESHCCL_TUNING_FILE")
-    return Path(given).expanduser() if given else cache_folder() / "tuning.json"
+    try:
+        return Path(given).expanduser() if given else cache_folder() / "tuning.json"
+    except RuntimeError:
+        raise ValueError(
+            "the tuning file's home folder is unknown; give its whole path in MESHCCL_TUNING_FILE"
+        ) from None
 
 
 def read(path: Path) -> Document:
     """A missing file is an empty one. Raises a ValueError that names the file and the cause."""
     try:
+        if path.is_fifo():  # which could hold up the job for ever
+            raise ValueError("it is a pipe")
         with path.open("rb") as file:
             content = file.read(_MOST_BYTES + 1)
         if len(content) > _MOST_BYTES:
@@ -60,11 +69,12 @@ def _say_once(message: str) -> None:
     print(f"meshccl: {message}", file=sys.stderr)
 
 
-def merged(document: Document, key: Key, spans: Mapping[str, list[Span]]) -> dict[str, Choices]:
-    choices = next((dict(table.choices) for table in document.tables if table.key == key), {})
-    for collective, measured in spans.items():
-        choices[collective] = overlaid(choices.get(collective, {}), measured)
-    return choices
+def choices_for(key: Key) -> dict[str, Choices]:
+    """None if the file cannot be read, which saving will report."""
+    try:
+        return next((table.choices for table in read(tuning_path()).tables if table.key == key), {})
+    except ValueError:
+        return {}
 
 
 def check_writable(path: Path) -> None:
@@ -78,8 +88,8 @@ def save(path: Path, key: Key, spans: Mapping[str, list[Span]], notes: Mapping[s
     with _locked(path) as target:
         document = read(target)
         tables = {table.key: table for table in document.tables}
-        earlier_notes = tables[key].notes if key in tables else {}
-        tables[key] = Table(key, merged(document, key, spans), {**earlier_notes, **notes})
+        earlier = tables.get(key, Table(key, {}, {}))
+        tables[key] = Table(key, merged(earlier.choices, spans), {**earlier.notes, **notes})
         _replace(target, serialise(Document(list(tables.values()), document.notes)))
 
 
@@ -91,14 +101,25 @@ def _locked(path: Path) -> Iterator[Path]:
         if target.exists() and not target.is_file():
             raise OSError(0, "it is not a plain file")
         target.parent.mkdir(parents=True, exist_ok=True)
-        with target.with_name(f".{target.name}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        name = target.with_name(f".{target.name}.lock")
+        is_anothers = name.exists() and not os.access(name, os.W_OK)
+        with name.open("r" if is_anothers else "a") as lock:
+            _await_lock(lock.fileno())
             yield target
     except OSError as error:
         raise ValueError(
             f"cannot write the tuning file {path}: {error.strerror}. "
             "Name another in MESHCCL_TUNING_FILE"
         ) from None
+
+
+def _await_lock(descriptor: int) -> None:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.005)
+    raise OSError(0, f"another process has held its lock for {_LOCK_SECONDS} s")
 
 
 def _replace(path: Path, text: str) -> None:

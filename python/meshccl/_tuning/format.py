@@ -96,7 +96,7 @@ def _parse_table(value: object) -> Table:
     plain = native.Topology(native.Cluster(native.Machine()), key.ranks, key.device == "cuda")
     choices = {}
     for collective, by_size in _take(fields, "choices", dict, "an object").items():
-        planner = native.Planner(plain, collective, 0, key.device == "cuda")
+        planner = native.Planner(plain, _printable(collective), 0, key.device == "cuda")
         choices[collective] = _within(collective, _parse_choices, by_size, planner)
     rules_of(key, choices)
     return Table(key, choices, fields)
@@ -117,8 +117,13 @@ def _parse_choices(value: object, planner: native.Planner) -> Choices:
             spec, str, f"the algorithm from {text}", "a spec or 'default'"
         ).strip()
         if choices[size] != DEFAULT:
-            planner.spell(ascii(choices[size])[1:-1])
+            planner.spell(_printable(choices[size]))
     return choices
+
+
+def _printable(text: str) -> str:
+    """JSON can hold text that has no UTF-8."""
+    return text.encode(errors="replace").decode()
 
 
 def _within(place: str, read: Callable[..., _Value], *arguments: object) -> _Value:

@@ -1,5 +1,6 @@
 """What the tuner shows: its progress, and what it gained."""
 
+import contextlib
 import dataclasses
 import statistics
 import sys
@@ -38,7 +39,8 @@ class Progress:
         left = max(self._deadline - now, 0)
         line = f"meshccl: tuning for {self._device}, at most {left:.0f} s more: {doing}"
         start, end = ("\r\x1b[K", "") if self._is_terminal else ("", "\n")
-        print(start + line, end=end, file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # which would leave the other ranks waiting
+            print(start + line, end=end, file=sys.stderr, flush=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Report:
         return "\n".join(lines)
 
     def _link_lines(self) -> list[str]:
+        if not self.links:
+            return []
         lines = [
             f"  {name.replace('_', ' ')}: alpha {link['alpha_us']:g} us a round and "
             f"{link['message_us']:g} us a message, beta {link['beta_ps']:g} ps a byte"

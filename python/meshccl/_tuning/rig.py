@@ -1,8 +1,10 @@
 """Times calls on a whole group. Rank 0 decides what to time, and the others do as they are told, so
 neither their clocks nor their arithmetic can set them apart."""
 
+import contextlib
 import dataclasses
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,7 +40,7 @@ class Rig:
     def time(self, cell: Cell, trials: Sequence[tuple[str, int]]) -> list[float]:
         """On rank 0. For each spec and count of calls, the slowest rank's seconds for one call.
 
-        They are infinite for a spec that cannot serve, as `nccl` may not.
+        They are infinite for a spec that cannot serve, such as `nccl` without NCCL.
         """
         self._tell({"cell": dataclasses.astuple(cell), "trials": trials})
         seconds, is_interrupted = self._run(cell, trials)
@@ -69,26 +71,32 @@ class Rig:
 
     def _run(self, cell: Cell, trials: Sequence[tuple[str, int]]) -> tuple[list[float], bool]:
         if cell != self._cell:
-            self._call = None  # which frees its tensors first
-            case = Case(cell.collective, "float", "sum", 0)
-            self._call = Workload(case, cell.nbytes, self._device, self._group).call(self._group)
             self._cell = cell
+            self._prepare(cell)
         own = [self._seconds_per_call(spec, calls) for spec, calls in trials]
         *seconds, is_interrupted = self.greatest([*own, self._is_interrupted()])
         return seconds, bool(is_interrupted)
 
+    def _prepare(self, cell: Cell) -> None:
+        """A size for which any rank lacks the memory is left out."""
+        self._call = None  # which frees its tensors first
+        with contextlib.suppress(RuntimeError, MemoryError):
+            case = Case(cell.collective, "float", "sum", 0)
+            self._call = Workload(case, cell.nbytes, self._device, self._group).call(self._group)
+        if self.greatest([self._call is None]) != [0]:
+            self._call = None
+
     def _seconds_per_call(self, spec: str, calls: int) -> float:
-        assert self._call is not None
+        if self._call is None:
+            return math.inf
         self.greatest([0])  # a barrier
         start = time.perf_counter()
         try:
             with algorithm(spec):
                 for _ in range(calls):
                     self._call()
-        except ValueError:
-            if spec != "nccl":
-                raise
-            return float("inf")
+        except ValueError:  # on every rank, with nothing sent
+            return math.inf
         if self._device.type != "cpu":
             torch.get_device_module(self._device).synchronize(self._device)
         return (time.perf_counter() - start) / calls

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from meshccl._tuning.model import Model, Timing
 from meshccl._tuning.race import LEAST_ROUNDS, Timer, race
 from meshccl._tuning.rig import Cell
-from meshccl._tuning.table import DEFAULT, Span
+from meshccl._tuning.table import DEFAULT, Choices, Span, spec_at
 
 # From 8 B to 64 MiB.
 GRID = (8, *(1 << power for power in range(6, 27, 2)))
@@ -33,7 +33,8 @@ class Finding:
     cell: Cell
     default: str
     winner: str
-    gain: float
+    gain: float  # over the default
+    is_new: bool  # or else it was the choice already
 
 
 class Search:
@@ -43,6 +44,7 @@ class Search:
         self,
         timer: Callable[[Cell, Sequence[tuple[str, int]]], list[float]],
         untuned: Model,
+        saved: Mapping[str, Choices],
         weights: Mapping[Cell, float],
         is_grid: bool,
         deadline: float,
@@ -50,6 +52,8 @@ class Search:
     ) -> None:
         self.model = untuned
         self.findings: dict[Cell, Finding] = {}
+        self.planned = len(weights)
+        self._saved = saved
         self._timer = timer
         self._untuned = untuned
         self._weights = weights
@@ -66,7 +70,8 @@ class Search:
             self._bisect()
 
     def spans(self) -> dict[str, list[Span]]:
-        """Each finding holds up to half way to the next, within its reach."""
+        """Each finding holds up to half way to the next, within its reach. One that changes
+        nothing has no span, and so leaves finer ones of an earlier run alone."""
         reach = _REACH_ON_GRID if self._is_grid else _REACH_OF_CALL
         spans: dict[str, list[Span]] = {}
         for findings in self._by_collective():
@@ -79,7 +84,7 @@ class Search:
                 is_highest = size == 0 or (self._is_grid and size == GRID[-1])
                 spec = DEFAULT if finding.winner == finding.default else finding.winner
                 span = Span(0 if is_lowest else int(first), None if is_highest else int(end), spec)
-                spans.setdefault(finding.cell.collective, []).append(span)
+                spans.setdefault(finding.cell.collective, []).extend([span] * finding.is_new)
         return spans
 
     def _calibrate(self, until: float) -> None:
@@ -88,9 +93,8 @@ class Search:
             if time.monotonic() > until:
                 break
             self._on_progress("measuring the links")
-            holder, *others = self._untuned.planner(cell.collective).candidates()[
-                : _FEWEST_RIVALS + 1
-            ]
+            candidates = self._untuned.planner(cell.collective).candidates()
+            holder, *others = candidates[: _FEWEST_RIVALS + 1]
             seconds = (until - time.monotonic()) / (len(_PROBES) - done)
             outcome = race(self._timer_of(cell), holder, others, seconds / 2, self._deadline)
             if outcome is not None:
@@ -101,12 +105,13 @@ class Search:
         """Those that give the most for their time first. Time that one leaves goes to the rest."""
         costs = {cell: self._least_cost(cell, self._rivals(cell, 0)) for cell in weights}
         queue = sorted(weights, key=lambda cell: costs[cell] / weights[cell])
-        for index, cell in enumerate(queue):
-            rest = queue[index:]
-            spare = until - time.monotonic() - sum(costs[other] for other in rest)
-            share = weights[cell] / sum(weights[other] for other in rest)
-            seconds = costs[cell] + max(spare, 0) * share
+        cost_left, weight_left = sum(costs.values()), sum(weights.values())
+        for cell in queue:
+            spare = max(until - time.monotonic() - cost_left, 0)
+            seconds = costs[cell] + spare * weights[cell] / max(weight_left, weights[cell])
             self._race(cell, self._rivals(cell, seconds), seconds)
+            cost_left -= costs[cell]
+            weight_left -= weights[cell]
 
     def _bisect(self) -> None:
         """Between each two sizes with different winners, races those two half way."""
@@ -126,22 +131,38 @@ class Search:
             return
         self._on_progress(f"{cell.collective} of {cell.nbytes:,} bytes")
         default = self._default(cell)
-        others = [spec for spec in rivals if spec != default]
+        saved = spec_at(self._saved.get(cell.collective, {}), cell.nbytes)
+        holder = (
+            default if saved == DEFAULT else self._untuned.planner(cell.collective).spell(saved)
+        )
+        others = [spec for spec in dict.fromkeys([default, *rivals]) if spec != holder]
         if not others:
-            self.findings[cell] = Finding(cell, default, default, 1)
+            self.findings[cell] = Finding(cell, default, default, 1, False)
             return
         timer = self._timer_of(cell)
-        outcome = race(timer, default, others, seconds, self._deadline)
-        if outcome is not None and outcome.winner != default:
+        outcome = race(timer, holder, others, seconds, self._deadline)
+        if outcome is None:
+            return
+        holders_gain = (
+            outcome.seconds.get(default, outcome.seconds[holder]) / outcome.seconds[holder]
+        )
+        if outcome.winner != holder:
             # The best of several may have been lucky, so it must win again.
-            outcome = race(timer, default, [outcome.winner], seconds / 2, self._deadline)
+            outcome = race(timer, holder, [outcome.winner], seconds / 2, self._deadline)
         if outcome is not None:
-            self.findings[cell] = Finding(cell, default, outcome.winner, outcome.gain)
+            gain = 1 if outcome.winner == default else holders_gain * outcome.gain
+            self.findings[cell] = Finding(
+                cell, default, outcome.winner, gain, outcome.winner != holder
+            )
 
     def _timer_of(self, cell: Cell) -> Timer:
         def timer(trials: Sequence[tuple[str, int]]) -> list[float]:
             seconds = self._timer(cell, trials)
-            self._allows_nccl &= all(map(math.isfinite, seconds))
+            served = {
+                spec: math.isfinite(each) for (spec, _), each in zip(trials, seconds, strict=True)
+            }
+            if any(served.values()) and not served.get("nccl", True):
+                self._allows_nccl = False
             return seconds
 
         return timer

@@ -50,6 +50,12 @@ def overlaid(choices: Choices, spans: Iterable[Span]) -> Choices:
     return tidy
 
 
+def merged(choices: Mapping[str, Choices], spans: Mapping[str, list[Span]]) -> dict[str, Choices]:
+    """Both are by collective."""
+    measured = {name: overlaid(choices.get(name, {}), each) for name, each in spans.items()}
+    return {**choices, **measured}
+
+
 def rules_of(key: Key, choices: Mapping[str, Choices]) -> list[native.TuningRule]:
     group = (int(key.topology, 16), key.ranks, key.device == "cuda")
     return [

@@ -1,0 +1,39 @@
+"""Ctrl-C within a call would fail the group, so it is noted, and all ranks stop together."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+_PATIENCE_SECONDS = 3
+
+
+@contextlib.contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """The user's handler runs at the end.
+
+    Launchers pass the signal on, so a rank may get it twice. One that comes later is not put off.
+    """
+    interrupt = threading.Event()
+    first_at = math.inf
+    handler = signal.getsignal(signal.SIGINT)
+
+    def note(_number: int, _frame: object) -> None:
+        nonlocal first_at
+        first_at = min(first_at, time.monotonic())
+        if time.monotonic() > first_at + _PATIENCE_SECONDS:
+            raise KeyboardInterrupt
+        interrupt.set()
+
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield interrupt
+        return
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield interrupt
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if interrupt.is_set():
+        handler(signal.SIGINT, None)
