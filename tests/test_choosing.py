@@ -31,8 +31,9 @@ def look_back(me):
         check_collective(me, collective, 8)
     check_collective(me, "all_reduce", 1 << 20)
     calls = [*sizes.items(), ("all_reduce", 4 << 20)]
+    device = "cpu" if me.device.type == "cpu" else "cuda"
     assert meshccl.history() == [
-        meshccl.Call(name, nbytes, default_for(me, name, nbytes)) for name, nbytes in calls
+        meshccl.Call(name, nbytes, default_for(me, name, nbytes), device) for name, nbytes in calls
     ]
     for count in range(1100):
         dist.all_reduce(torch.zeros(count))

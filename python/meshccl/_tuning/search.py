@@ -171,7 +171,11 @@ class Search:
         return self._untuned.planner(cell.collective).choose(cell.nbytes, self._allows_nccl)
 
     def _rivals(self, cell: Cell, seconds: float) -> list[str]:
-        """The fitted model's best few, as many as there is time for; and NCCL."""
+        """The fitted model's best few, as many as there is time for.
+
+        Two are always tried: NCCL, which the model cannot price, and `direct`, which does the least
+        work in all and so wins where the ranks share their cores.
+        """
         specs = self._distinct(cell.collective)
         predicted = {spec: self.model.seconds(cell, spec) for spec in specs if spec != "nccl"}
         limit = _WORTH_RACING * min(predicted.values())
@@ -179,7 +183,8 @@ class Search:
         near = [spec for spec in ranked[:_MOST_RIVALS] if predicted[spec] <= limit]
         while len(near) > _FEWEST_RIVALS and self._least_cost(cell, near) > seconds / 2:
             near.pop()
-        return near + ["nccl"] * ("nccl" in specs and self._allows_nccl)
+        always = ["direct", "nccl"] if self._allows_nccl else ["direct"]
+        return near + [spec for spec in always if spec in specs and spec not in near]
 
     def _least_cost(self, cell: Cell, rivals: Sequence[str]) -> float:
         specs = {self._default(cell), *rivals}
