@@ -12,11 +12,7 @@ template <class Wire, class Element>
 class Interpreter {
  public:
   MESHCCL_DEVICE explicit Interpreter(const Launch& launch)
-      : launch_(launch),
-        program_(launch.program),
-        tables_(program_.tables_in_memory != nullptr ? program_.tables_in_memory : program_.tables),
-        channels_(launch),
-        slices_(launch) {}
+      : launch_(launch), program_(launch.program), channels_(launch), slices_(launch) {}
 
   MESHCCL_DEVICE void run() {
     const u32 peer = thread_index();
@@ -181,7 +177,10 @@ class Interpreter {
 
   template <class Entry>
   MESHCCL_DEVICE Entry entry(u32 table_at, u32 index) const {
-    return reinterpret_cast<const Entry*>(tables_ + table_at)[index];
+    if (program_.tables_in_memory != nullptr) {
+      return load(reinterpret_cast<const Entry*>(program_.tables_in_memory + table_at) + index);
+    }
+    return reinterpret_cast<const Entry*>(program_.tables + table_at)[index];
   }
 
   MESHCCL_DEVICE Step step_at(u32 index) const { return entry<Step>(program_.steps_at, index); }
@@ -204,7 +203,6 @@ class Interpreter {
 
   const Launch& launch_;
   const Program& program_;
-  const u8* tables_;
   Channels<Wire> channels_;
   Slices slices_;
 };
