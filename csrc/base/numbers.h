@@ -27,7 +27,7 @@ constexpr int modulo(int value, int divisor) {
 }
 
 constexpr int ceil_log2(int value) {
-  return std::bit_width(static_cast<unsigned>(value - 1));
+  return static_cast<int>(std::bit_width(static_cast<unsigned>(value - 1)));
 }
 
 constexpr bool is_power_of_two(int value) {

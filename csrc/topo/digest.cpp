@@ -22,6 +22,7 @@ uint64_t digest_of(const Tree& tree, std::span<const Seat> seats) {
   for (int index = count_of(tree.nodes) - 1; index >= 0; --index) {
     const Tree::Node& node = tree.nodes[index];
     std::vector<uint64_t> below;
+    below.reserve(node.children.size() + 1);
     for (const int child : node.children) below.push_back(digests[child]);
     std::ranges::sort(below);
     if (node.rank >= 0) below.push_back(digest_of_seat(seats[node.rank]));

@@ -110,7 +110,7 @@ std::vector<Cycle> nvlink_cycles(const Matrix& links, const Matrix& distance, in
     }
     return Packing(cycles, room, most).best();
   };
-  const std::vector<Cycle> whole = pack(1);
+  std::vector<Cycle> whole = pack(1);
   if (2 * count_of(whole) >= most) return whole;
   const std::vector<Cycle> halves = pack(2);
   return halves.size() > 2 * whole.size() ? halves : whole;

@@ -7,6 +7,7 @@
 #include "schedule/cost.h"
 #include "schedule/distinct.h"
 #include "schedule/messages.h"
+#include "schedule/plan.h"
 
 namespace meshccl {
 namespace {

@@ -17,8 +17,8 @@ Schedule build(const Spec& spec, const Role& role) {
 
   // The others are numbered from the one after the root.
   const auto rank_of = [&](int index) { return (role.root + 1 + index) % role.ranks; };
-  std::vector<int> heads;
-  for (int chain = 0; chain < chains; ++chain) heads.push_back(chain * others / chains);
+  std::vector<int> heads(chains);
+  for (int chain = 0; chain < chains; ++chain) heads[chain] = chain * others / chains;
 
   Lane lane = padded({.rank = role.rank, .degree = chains}, ceil_div(others, chains));
   if (role.rank == role.root) {

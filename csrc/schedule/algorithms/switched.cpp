@@ -80,6 +80,7 @@ class Timetable {
                                     before_.begin()) -
                    1;
     const int offset = phase - start(0, to);
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no branch is empty
     return (offset + offset / std::lcm(size(0), size(to))) % size(0);
   }
 
