@@ -1,6 +1,12 @@
 """Fast collectives for torch.distributed. Importing meshccl registers the "meshccl" backend."""
 
-from meshccl._backend import register as _register
+try:
+    from meshccl._backend import register as _register
+except Exception as _error:
+    from meshccl._doctor.install import report_if_doctor_was_run
+
+    report_if_doctor_was_run(_error)
+    raise
 from meshccl._calls import Call, algorithm, history
 from meshccl._explain import Message, Plan, algorithms, explain
 from meshccl._options import Options

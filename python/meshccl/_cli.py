@@ -4,6 +4,8 @@ import argparse
 import sys
 
 from meshccl import _bench, _explain_command, _topology
+from meshccl._doctor import command as _doctor_command
+from meshccl._launch import INTERRUPTED
 from meshccl._tuning import command as _tune_command
 
 
@@ -16,6 +18,9 @@ def main() -> None:
     )
     _tune_command.add_command(commands.add_parser("tune", help="find the fastest algorithms here"))
     _topology.add_command(commands.add_parser("topo", help="show a machine or a cluster"))
+    _doctor_command.add_command(
+        commands.add_parser("doctor", help="check the set-up and each path")
+    )
     arguments = parser.parse_args()
     try:
         arguments.run(arguments)
@@ -23,4 +28,4 @@ def main() -> None:
         print(f"meshccl: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(INTERRUPTED)

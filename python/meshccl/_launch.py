@@ -1,10 +1,12 @@
 """Runs a command's work on every rank: those of torchrun, or local ones started for it."""
 
+import contextlib
+import functools
 import os
 import signal
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -21,11 +23,16 @@ from meshccl._backend import NAME
 # Takes this rank's number on its host, and returns an exit status.
 Work = Callable[[int], int]
 
+INTERRUPTED = 130  # the exit status after Ctrl-C
 _GRACE_SECONDS = 5  # for the other ranks to end once one has
 
 
+def was_launched() -> bool:
+    return "RANK" in os.environ
+
+
 def rank_count(requested: int | None) -> int:
-    if "RANK" not in os.environ:
+    if not was_launched():
         return 2 if requested is None else requested
     if not os.environ.get("WORLD_SIZE", "").isdecimal():
         raise ValueError("RANK is set but WORLD_SIZE is no number; use torchrun, or unset RANK")
@@ -37,25 +44,28 @@ def rank_count(requested: int | None) -> int:
 
 def run_on_ranks(work: Work, ranks: int) -> None:
     """Exits with the first status that is not 0."""
-    if "RANK" in os.environ:
+    if was_launched():
         dist.init_process_group(NAME)
         _finish(work(int(os.environ.get("LOCAL_RANK", "0"))))
         return
     with tempfile.TemporaryDirectory() as folder:
         try:
-            _start_and_wait((work, ranks, Path(folder) / "store"), ranks)
+            fork_ranks(functools.partial(_local_rank, work, ranks, Path(folder) / "store"), ranks)
         except ProcessExitedException as exited:
             sys.exit(exited.exit_code if exited.exit_code > 0 else str(exited))
         except ProcessRaisedException as raised:
             sys.exit(f"meshccl: {str(raised).strip().splitlines()[-1]}")
 
 
-def _start_and_wait(arguments: tuple[Work, int, Path], ranks: int) -> None:
-    """Forks, which spares each rank an import of torch; so CUDA must not have been started."""
+def fork_ranks(main: Callable[[int], None], ranks: int) -> None:
+    """Forking spares each rank an import of torch; so CUDA must not have been started.
+
+    A rank ignores Ctrl-C until it enters `ending_on_interrupt`.
+    """
     sys.stdout.flush()
-    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # until the ranks have met
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        context = start_processes(_local_rank, arguments, ranks, join=False, start_method="fork")
+        context = start_processes(_start, (main,), ranks, join=False, start_method="fork")
         signal.signal(signal.SIGINT, lambda number, _: _pass_on(number, context))
         while not context.join(grace_period=_GRACE_SECONDS):
             pass
@@ -69,14 +79,24 @@ def _pass_on(number: int, context: ProcessContext) -> None:
             os.kill(process.pid, number)
 
 
-def _local_rank(rank: int, work: Work, ranks: int, store: Path) -> None:
+def _start(rank: int, main: Callable[[int], None]) -> None:
     torch.set_num_threads(1)  # as torchrun does
-    dist.init_process_group(NAME, init_method=store.as_uri(), rank=rank, world_size=ranks)
+    main(rank)
+
+
+@contextlib.contextmanager
+def ending_on_interrupt() -> Iterator[None]:
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        _finish(work(rank))
+        yield
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(INTERRUPTED)
+
+
+def _local_rank(work: Work, ranks: int, store: Path, rank: int) -> None:
+    dist.init_process_group(NAME, init_method=store.as_uri(), rank=rank, world_size=ranks)
+    with ending_on_interrupt():
+        _finish(work(rank))
 
 
 def _finish(status: int) -> None:

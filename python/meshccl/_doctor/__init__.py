@@ -1,0 +1,1 @@
+"""`meshccl doctor`. `findings` and `install` must work without torch and without the binding."""
