@@ -20,8 +20,8 @@ import torch.distributed as dist
 
 from support import build, routes
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
+FORK_SERVER = multiprocessing.get_context("forkserver")
+FORK_SERVER.set_forkserver_preload(
     ["meshccl", "pytest", "torch._dynamo", "torch.distributed.fsdp", "torch.testing", __name__]
 )
 
@@ -79,6 +79,7 @@ def run_ranks(
     dying=(),
     seconds=240,
     stderr=None,
+    context=FORK_SERVER,
 ):
     """Returns each rank's result. routes.py lists the routes.
 
@@ -98,10 +99,10 @@ def run_ranks(
         store = (Path(folder) / "store").as_uri()
         try:
             for rank in range(size):
-                ours, theirs = _CONTEXT.Pipe(duplex=False)
+                ours, theirs = context.Pipe(duplex=False)
                 own = environment[rank] if isinstance(environment, list) else environment
                 settings = (rank, size, store, route, own, joins, seconds, stderr, theirs)
-                process = _CONTEXT.Process(target=_main, args=(function, arguments, *settings))
+                process = context.Process(target=_main, args=(function, arguments, *settings))
                 process.start()
                 theirs.close()
                 processes.append(process)
