@@ -10,13 +10,16 @@ namespace meshccl {
 void make_average(Call& call, int ranks) {
   call.averages = true;
   call.reduction.divisor = ranks;
-  // Partial sums travel in the tensor's dtype, where float16 would overflow. Scaling by a power
-  // of two first prevents that, and rounds nothing but subnormals. Two ranks send no partial sum.
-  if (call.reduction.dtype == DType::float16 && ranks > 2) {
-    call.premultiplies = true;
-    call.reduction.factor = 1.0 / std::bit_ceil(static_cast<unsigned>(ranks));
-    call.reduction.divisor *= call.reduction.factor;
-  }
+}
+
+// Scaling by a power of two rounds nothing but subnormals.
+void keep_partial_sums_in_range(Call& call, int ranks) {
+  Reduction& reduction = call.reduction;
+  const bool has_short_range = reduction.dtype == DType::float16 || is_float8(reduction.dtype);
+  if (!call.averages || !has_short_range) return;
+  call.premultiplies = true;
+  reduction.factor = 1.0 / std::bit_ceil(static_cast<unsigned>(ranks));
+  reduction.divisor = ranks * reduction.factor;
 }
 
 size_t vector_bytes(const Call& call, int ranks) {

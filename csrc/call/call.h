@@ -31,6 +31,10 @@ struct Call {
 // Turns a sum over `ranks` into their mean.
 void make_average(Call& call, int ranks);
 
+// For an algorithm that sends partial sums, which travel in the tensor's dtype. Where those of a
+// mean could overflow, the inputs are scaled down first.
+void keep_partial_sums_in_range(Call& call, int ranks);
+
 // The bytes of the whole vector, as nccl-tests counts them.
 size_t vector_bytes(const Call& call, int ranks);
 

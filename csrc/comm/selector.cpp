@@ -1,8 +1,16 @@
 #include "comm/selector.h"
 
 #include "base/error.h"
+#include "schedule/algorithms/algorithms.h"
 
 namespace meshccl {
+namespace {
+
+bool sends_partial_sums(const Spec& spec, int ranks) {
+  return ranks > 2 && spec.name() != "direct";
+}
+
+}  // namespace
 
 Selector::Selector(Device device, Topology topology, int rank, const Settings& settings)
     : device_(device),
@@ -58,12 +66,13 @@ Job Selector::prepare(Call call, const Spec* forced, const Terms& terms) {
   check(problem);
 
   const std::scoped_lock lock(mutex_);
-  auto& [spec, plans] = choose(call.collective, forced, terms);
+  auto& [spec, plans] = choose(call, forced, terms);
   const bool sizes_are_shared =
       call.collective != Collective::all_to_all || (!call.has_splits && !ignores_sizes(spec));
   const Signature signature = sign(call, device_, problem.ranks, spec.text(), sizes_are_shared);
   if (!has_schedule(spec)) return {std::move(call), nullptr, signature};
 
+  if (sends_partial_sums(spec, problem.ranks)) keep_partial_sums_in_range(call, problem.ranks);
   const std::pair key{call.root, call.premultiplies};
   auto plan = plans.find(key);
   if (plan == plans.end()) {
@@ -73,7 +82,8 @@ Job Selector::prepare(Call call, const Spec* forced, const Terms& terms) {
   return {std::move(call), &plan->second, signature, sizes_are_shared};
 }
 
-Selector::Algorithm& Selector::choose(Collective collective, const Spec* forced, Terms terms) {
+Selector::Algorithm& Selector::choose(const Call& call, const Spec* forced, Terms terms) {
+  const Collective collective = call.collective;
   terms.limits.needs_rank_order = is_reproducible_ && reduces(collective);
   const auto can_serve = [&](const Algorithm& algorithm) {
     return terms.limits.refusal(algorithm.spec).empty();
@@ -95,6 +105,11 @@ Selector::Algorithm& Selector::choose(Collective collective, const Spec* forced,
   if (menu.from_environment != nullptr && can_serve(*menu.from_environment))
     return *menu.from_environment;
 
+  // Partial sums that are rounded to three or four bits soon stop growing.
+  if (is_float8(call.reduction.dtype) && topology_.ranks() <= kMostDirectRanks) {
+    terms.limits.needs_rank_order = true;
+  }
+
   // With splits, the ranks' sizes differ, and might fall under different rules.
   const auto after = menu.tuned.upper_bound(terms.bytes);
   if (after != menu.tuned.begin() && !terms.limits.has_splits) {
@@ -108,7 +123,7 @@ Selector::Algorithm& Selector::cheapest(Collective collective, const Terms& term
   Menu& menu = menus_[static_cast<size_t>(collective)];
   if (!menu.prices) {
     Specs specs = candidate_algorithms(collective, topology_);
-    if (terms.limits.needs_rank_order) specs.emplace_back("direct");  // at any rank count
+    if (is_reproducible_ && reduces(collective)) specs.emplace_back("direct");  // at any rank count
     for (const Spec& spec : specs) menu.priced.push_back(menu.add(spec));
     menu.prices = std::make_unique<PriceList>(std::move(specs), collective, topology_);
   }

@@ -54,7 +54,7 @@ class Selector {
   };
 
   Algorithm* add_if_it_fits(Collective collective, const Spec& spec);
-  Algorithm& choose(Collective collective, const Spec* forced, Terms terms);
+  Algorithm& choose(const Call& call, const Spec* forced, Terms terms);
   Algorithm& cheapest(Collective collective, const Terms& terms);
 
   Device device_;

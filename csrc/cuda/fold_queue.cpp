@@ -24,7 +24,8 @@ FoldQueue::FoldQueue(const Gpu& gpu, int block_cap, const Reduction& reduction, 
 void FoldQueue::fold(std::byte* target, std::span<const std::byte* const> sources, size_t bytes,
                      device::Scale scale) {
   require(count_of(sources) <= Folds::kMaxSources, "a CUDA kernel reduces at most ",
-          Folds::kMaxSources, " ranks in one step; choose another algorithm");
+          Folds::kMaxSources,
+          " ranks in one step; choose another algorithm, without MESHCCL_REPRODUCIBLE");
   if (sources.size() == 1 && sources[0] == target && scale == device::Scale::none) return;
   for (size_t done = 0; done < bytes; done += kLongestItem) {
     if (folds_.count == Folds::kMaxItems || sources_ + count_of(sources) > Folds::kMaxSources)

@@ -7,8 +7,8 @@ namespace {
 
 // As kernels.cu spells them, in the order of the enum.
 constexpr std::array<const char*, kDTypeCount> kDTypeNames{
-    "int8",  "uint8",  "int16",   "uint16",   "int32",   "uint32",
-    "int64", "uint64", "float16", "bfloat16", "float32", "float64"};
+    "int8",    "uint8",    "int16",   "uint16",  "int32",  "uint32", "int64",  "uint64",
+    "float16", "bfloat16", "float32", "float64", "float8", "float8", "float8", "float8"};
 
 KernelFinder& kernel_finder() {
   static auto* const finder = new KernelFinder;  // it may hold Python objects, which end first

@@ -8,10 +8,10 @@ namespace {
 
 struct Element {
   nccl::DataType type;
-  size_t bytes;  // 0 if NCCL has no such type
+  size_t bytes;  // 0 for a type that NCCL is not given
 };
 
-// In the order of DType.
+// In the order of DType, up to the 8-bit floats.
 constexpr std::array<Element, kDTypeCount> kElements{{
     {nccl::kInt8, 1},
     {nccl::kUint8, 1},
@@ -105,8 +105,10 @@ void copy_parts(const Site& site, std::span<const Job> jobs, Way way, Stream str
 
 std::string_view nccl_refusal(const Call& call) {
   const auto [dtype, op, factor, divisor] = call.reduction;
+  if (is_float8(dtype)) return "8-bit floats are not handed to NCCL";
   if (element_of(call).bytes == 0) return "NCCL has no 16-bit integers";
-  if (op >= ReduceOp::bit_and) return "NCCL has no bitwise reductions";
+  if (is_bitwise(op)) return "NCCL has no bitwise reductions";
+  if (op == ReduceOp::complex_product) return "NCCL has no product of complex numbers";
   if (call.premultiplies && !call.averages) return "PREMUL_SUM is not handed to NCCL";
   if (call.averages && !is_floating(dtype)) return "AVG of integers is not handed to NCCL";
   const bool compares = op == ReduceOp::min || op == ReduceOp::max;

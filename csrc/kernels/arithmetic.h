@@ -7,6 +7,14 @@
 
 namespace meshccl {
 
+// Every NaN that a reduction stores has these bits, which are torch.nan's. Left alone, its sign and
+// payload would depend on the processor, and on the order in which the compiler put two operands.
+constexpr u16 kFloat16Nan = 0x7e00;
+constexpr u32 kFloat32Nan = 0x7fc00000;
+constexpr u64 kFloat64Nan = 0x7ff8000000000000;
+
+constexpr u32 kFloat32Infinity = 0x7f800000;
+
 template <ReduceOp op, class Value>
 static constexpr Value apply(Value a, Value b) {
   if constexpr (op == ReduceOp::sum) return a + b;
@@ -25,8 +33,7 @@ static constexpr Value apply(Value a, Value b) {
 template <class Word>
 static constexpr Word round_to_bfloat16(Word bits) {
   const Word rounded = bits + 0x7fffU + ((bits >> 16) & 1U);
-  const Word quiet_nan = bits | 0x400000U;
-  return ((bits & 0x7fffffffU) > 0x7f800000U ? quiet_nan : rounded) & 0xffff0000U;
+  return (bits & 0x7fffffffU) > kFloat32Infinity ? kFloat32Nan : rounded & 0xffff0000U;
 }
 
 }  // namespace meshccl

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "kernels/simd/subnormals.h"
+
 namespace meshccl {
 
 // simd/loops.cpp, compiled once for each.
@@ -35,6 +37,7 @@ FoldKernel fastest_kernel(DType dtype, ReduceOp op) {
 void run_fold(FoldKernel kernel, const Fold& fold) {
   if (fold.bytes == 0) return;
   if (fold.source_count > 1 || fold.factor != 1 || fold.divisor != 1) {
+    const KeepingSubnormals scope;
     kernel(fold);
     return;
   }

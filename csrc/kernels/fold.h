@@ -25,7 +25,7 @@ using FoldKernel = void (*)(const Fold&);
 
 struct InstructionSet {
   std::string_view name;
-  FoldKernel (*kernel)(DType, ReduceOp);  // null for a bitwise operation on floats
+  FoldKernel (*kernel)(DType, ReduceOp);  // null where the dtype lacks the operation
 };
 
 // Those that this machine can run, the fastest first.

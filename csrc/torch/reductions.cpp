@@ -1,8 +1,10 @@
 #include "torch/reductions.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
+#include "kernels/fold.h"
 #include "torch/gpu_streams.h"
 
 namespace meshccl {
@@ -31,12 +33,20 @@ static_assert(TorchOp::AVG == 1 && TorchOp::MAX == 4 && TorchOp::PREMUL_SUM == 8
 
 // In the order of DType.
 constexpr std::array<at::ScalarType, kDTypeCount> kScalarTypes{
-    at::kChar, at::kByte,   at::kShort, at::kUInt16,   at::kInt,   at::kUInt32,
-    at::kLong, at::kUInt64, at::kHalf,  at::kBFloat16, at::kFloat, at::kDouble};
+    at::kChar,           at::kByte,   at::kShort,         at::kUInt16,      at::kInt,
+    at::kUInt32,         at::kLong,   at::kUInt64,        at::kHalf,        at::kBFloat16,
+    at::kFloat,          at::kDouble, at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kFloat8_e4m3fnuz,
+    at::kFloat8_e5m2fnuz};
 
-// On bytes that are 0 or 1, the maximum is OR and the minimum is AND.
-ReduceOp on_bool(ReduceOp op) {
-  return op == ReduceOp::sum ? ReduceOp::max : op;
+// Bool is reduced as bytes, on which the maximum is OR. Complex numbers are pairs of real ones.
+at::ScalarType element_type(at::ScalarType dtype) {
+  return dtype == at::kBool ? at::kByte : c10::toRealValueType(dtype);
+}
+
+ReduceOp on_elements(ReduceOp op, at::ScalarType dtype) {
+  if (dtype == at::kBool && op == ReduceOp::sum) return ReduceOp::max;
+  if (c10::isComplexType(dtype) && op == ReduceOp::product) return ReduceOp::complex_product;
+  return op;
 }
 
 double premul_factor(const TorchOp& op) {
@@ -45,6 +55,7 @@ double premul_factor(const TorchOp& op) {
           "PREMUL_SUM has no factor; make it with dist.ReduceOp.PREMUL_SUM(factor)");
   const at::Tensor& factor = given->tensor_factor;
   if (!factor.defined()) return given->double_factor;
+  require(!factor.is_complex(), "PREMUL_SUM cannot multiply by a complex factor; pass a real one");
   require(factor.is_cpu() || !current_place(factor.device()).is_captured(),
           "PREMUL_SUM reads its factor back from the GPU, which a CUDA graph cannot replay; pass a "
           "number");
@@ -61,27 +72,27 @@ void set_reduction(Call& call, at::ScalarType dtype, const TorchOp& op, int rank
             operation.name, "; ", advice);
   };
 
-  const bool is_bool = dtype == at::kBool;
-  if (c10::isComplexType(dtype)) {
-    expect(operation.op == ReduceOp::sum, "complex numbers take SUM, AVG and PREMUL_SUM");
-    dtype = c10::toRealValueType(dtype);
-  }
-  const auto* found = std::ranges::find(kScalarTypes, is_bool ? at::kByte : dtype);
-  expect(found != kScalarTypes.end(), "convert the tensor to a wider dtype");
-
+  const auto* found = std::ranges::find(kScalarTypes, element_type(dtype));
+  expect(found != kScalarTypes.end(), "torch has no arithmetic for it, so convert it first");
+  Reduction& reduction = call.reduction;
+  reduction.dtype = static_cast<DType>(found - kScalarTypes.begin());
+  reduction.op = on_elements(operation.op, dtype);
   call.op_name = operation.name;
-  call.reduction.dtype = static_cast<DType>(found - kScalarTypes.begin());
-  call.reduction.op = is_bool ? on_bool(operation.op) : operation.op;
-  const bool is_real = is_floating(call.reduction.dtype);
-  expect(!is_real || operation.op < ReduceOp::bit_and, "bitwise reductions are for integers");
+
+  const bool is_float = is_floating(reduction.dtype);
+  const bool compares = operation.op == ReduceOp::min || operation.op == ReduceOp::max;
+  expect(!is_float || !is_bitwise(reduction.op), "bitwise reductions are for integers");
+  expect(!compares || !c10::isComplexType(dtype), "complex numbers have no order");
+  expect(fastest_kernel(reduction.dtype, reduction.op) != nullptr, "convert it to a wider dtype");
 
   if (op.op_ == TorchOp::AVG) {
-    expect(!is_bool, "convert the tensor to a number first");
+    expect(dtype != at::kBool, "convert the tensor to a number first");
     make_average(call, ranks);
   } else if (op.op_ == TorchOp::PREMUL_SUM) {
-    expect(is_real, "it is for floating-point tensors");
-    call.premultiplies = true;
-    call.reduction.factor = premul_factor(op);
+    expect(is_float, "it is for floating-point tensors, as in torch's NCCL backend");
+    reduction.factor = premul_factor(op);
+    // Factors may differ between ranks, whose plans may not. A lone rank copies, on any device.
+    call.premultiplies = ranks > 1 || reduction.factor != 1;
   }
 }
 

@@ -11,7 +11,7 @@ from support.build import nvidia_file
 
 NVCC = _build.find_nvcc()
 pytestmark = pytest.mark.skipif(NVCC is None, reason="no nvcc")
-KERNEL_COUNT = 3 * 12 + 4  # two protocols and a fold for each dtype, and those around NCCL
+KERNEL_COUNT = 3 * 13 + 4  # two protocols and a fold for each element, and those around NCCL
 
 
 def dump(*arguments):

@@ -1,7 +1,6 @@
-// Packs of 16 bytes: moving them to and from tensors, and reducing the elements in them.
+// Moves packs of 16 bytes to and from tensors.
 #pragma once
 
-#include "kernels/arithmetic.h"
 #include "kernels/device/primitives.cuh"
 
 namespace meshccl::device {
@@ -54,93 +53,5 @@ MESHCCL_DEVICE void store_pack(u8* range, u32 bytes, u32 index, Pack pack) {
     high >>= 8;
   }
 }
-
-// How an element is stored, and the type that it is reduced in.
-template <class Element>
-struct Format {
-  using Stored = Element;
-  using Wide = Element;
-  static MESHCCL_DEVICE Wide widen(Stored value) { return value; }
-  static MESHCCL_DEVICE Stored narrow(Wide value) { return value; }
-};
-
-template <>
-struct Format<Float16> {
-  using Stored = u16;
-  using Wide = float;
-  static MESHCCL_DEVICE float widen(u16 value) { return half_to_float(value); }
-  static MESHCCL_DEVICE u16 narrow(float value) { return float_to_half(value); }
-};
-
-template <>
-struct Format<BFloat16> {
-  using Stored = u16;
-  using Wide = float;
-  static MESHCCL_DEVICE float widen(u16 value) { return bits_as<float>(u32{value} << 16); }
-  static MESHCCL_DEVICE u16 narrow(float value) {
-    return round_to_bfloat16(bits_as<u32>(value)) >> 16;
-  }
-};
-
-// The running result for the elements of one pack.
-template <class Element>
-class Total {
- public:
-  using Stored = typename Format<Element>::Stored;
-  using Wide = typename Format<Element>::Wide;
-  static constexpr int kCount = kPackBytes / sizeof(Stored);
-
-  Total() = default;
-
-  MESHCCL_DEVICE explicit Total(Pack pack) {
-    const auto stored = bits_as<Elements>(pack);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) values_[i] = Format<Element>::widen(stored.at[i]);
-  }
-
-  MESHCCL_DEVICE void fold(ReduceOp op, const Total& term) {
-    if (op == ReduceOp::sum) return fold<ReduceOp::sum>(term);
-    if (op == ReduceOp::product) return fold<ReduceOp::product>(term);
-    if (op == ReduceOp::min) return fold<ReduceOp::min>(term);
-    if (op == ReduceOp::max) return fold<ReduceOp::max>(term);
-    if constexpr (kIsInteger) {
-      if (op == ReduceOp::bit_and) return fold<ReduceOp::bit_and>(term);
-      if (op == ReduceOp::bit_or) return fold<ReduceOp::bit_or>(term);
-      fold<ReduceOp::bit_xor>(term);
-    }
-  }
-
-  MESHCCL_DEVICE void multiply(double factor) {
-#pragma unroll
-    for (Wide& value : values_) value *= Wide(factor);
-  }
-
-  MESHCCL_DEVICE void divide(double divisor) {
-#pragma unroll
-    for (Wide& value : values_) value /= Wide(divisor);
-  }
-
-  MESHCCL_DEVICE Pack pack() const {
-    Elements stored;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) stored.at[i] = Format<Element>::narrow(values_[i]);
-    return bits_as<Pack>(stored);
-  }
-
- private:
-  static constexpr bool kIsInteger = Wide(0.5) == Wide(0);
-
-  struct Elements {
-    Stored at[kCount];
-  };
-
-  template <ReduceOp op>
-  MESHCCL_DEVICE void fold(const Total& term) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) values_[i] = apply<op>(values_[i], term.values_[i]);
-  }
-
-  Wide values_[kCount];
-};
 
 }  // namespace meshccl::device

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/device/packs.cuh"
+#include "kernels/device/totals.cuh"
 
 namespace meshccl::device {
 
@@ -69,19 +70,20 @@ MESHCCL_DEVICE void fold_range(Crew crew, const Folding& folding, const Reductio
       Pack packs[kTotals] = {};
       read(j, each, packs);
       each([&](int k, u32 /*index*/) {
-        if (j == 0) totals[k] = Total<Element>(packs[k]);
-        if (j > 0) totals[k].fold(reduction.op, Total<Element>(packs[k]));
+        const Total<Element> term(packs[k], reduction.dtype);
+        if (j == 0) totals[k] = term;
+        if (j > 0) totals[k].fold(reduction.op, term);
       });
     }
     each([&](int k, u32 index) {
       if (folding.scale == Scale::multiply) totals[k].multiply(reduction.factor);
       if (folding.scale == Scale::divide) totals[k].divide(reduction.divisor);
-      store_pack(folding.target, folding.bytes, index, totals[k].pack());
+      store_pack(folding.target, folding.bytes, index, totals[k].pack(reduction.dtype));
     });
   });
 }
 
-// By one track. All-ones is NaN in every floating-point format.
+// By one track. All-ones is NaN in every floating-point format but the two fnuz ones.
 MESHCCL_DEVICE void fill_with_nan(u8* range, u32 bytes) {
   for (u32 index = thread_index(); index < packs_in(bytes); index += thread_count()) {
     store_pack(range, bytes, index, {{~0U, ~0U, ~0U, ~0U}});

@@ -11,9 +11,11 @@
 #endif
 
 #include <cstddef>
+#include <limits>
+#include <type_traits>
 
 #include "kernels/arithmetic.h"
-#include "kernels/simd/float16.h"
+#include "kernels/minifloat.h"
 
 namespace meshccl {
 namespace {
@@ -44,7 +46,17 @@ void store_unaligned(std::byte* to, Value value) {
   __builtin_memcpy(to, &value, sizeof value);
 }
 
-// The elements of one register in memory: a 16-bit float widens to two registers of float32.
+// arithmetic.h says why.
+template <class Element>
+Vector<Element> with_one_nan(Vector<Element> value) {
+  if constexpr (std::is_floating_point_v<Element>) {
+    // NOLINTNEXTLINE(misc-redundant-expression)
+    return value != value ? std::numeric_limits<Element>::quiet_NaN() : value;
+  }
+  return value;
+}
+
+// The elements of one register in memory: short floats widen to several registers of float32.
 template <class Element, int kCount>
 struct Wide {
   using Scalar = Element;
@@ -55,7 +67,10 @@ template <class Element>
 struct Format {
   using Value = Wide<Element, 1>;
   static Value load(const std::byte* from) { return {{load_unaligned<Vector<Element>>(from)}}; }
-  static void store(std::byte* to, Value value) { store_unaligned(to, value.parts[0]); }
+
+  static void store(std::byte* to, Value value) {
+    store_unaligned(to, with_one_nan<Element>(value.parts[0]));
+  }
 };
 
 // Even elements go to one register and odd ones to the other, which takes no shuffle.
@@ -76,8 +91,6 @@ struct Format<BFloat16> {
   }
 };
 
-#if defined(MESHCCL_AVX512) || defined(MESHCCL_AVX2) || defined(MESHCCL_NEON)
-
 #if defined(MESHCCL_AVX512)
 // The masked forms, because GCC 12 takes the plain ones to read an uninitialised value.
 Floats load_halves(const std::byte* from) {
@@ -93,12 +106,23 @@ Floats load_halves(const std::byte* from) {
 void store_halves(std::byte* to, Floats value) {
   store_unaligned(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 }
-#else
+#elif defined(MESHCCL_NEON)
 Floats load_halves(const std::byte* from) {
   return vcvt_f32_f16(load_unaligned<float16x4_t>(from));
 }
 void store_halves(std::byte* to, Floats value) {
   store_unaligned(to, vcvt_f16_f32(value));
+}
+#else
+using Halves [[gnu::vector_size(kVectorBytes / 2)]] = u16;
+
+Floats load_halves(const std::byte* from) {
+  const Words codes = __builtin_convertvector(load_unaligned<Halves>(from), Words);
+  return from_minifloat<Floats>(minifloat_of(DType::float16), codes);
+}
+void store_halves(std::byte* to, Floats value) {
+  const auto codes = to_minifloat<Words>(minifloat_of(DType::float16), value);
+  store_unaligned(to, __builtin_convertvector(codes, Halves));
 }
 #endif
 
@@ -111,29 +135,39 @@ struct Format<Float16> {
   }
 
   static void store(std::byte* to, Value value) {
-    store_halves(to, value.parts[0]);
-    store_halves(to + kVectorBytes / 2, value.parts[1]);
+    store_halves(to, with_one_nan<float>(value.parts[0]));
+    store_halves(to + kVectorBytes / 2, with_one_nan<float>(value.parts[1]));
   }
 };
 
-#else
+template <DType dtype>
+struct Float8 {};
 
-template <>
-struct Format<Float16> {
-  using Value = Wide<float, 2>;
+// Each byte of a word goes to a register of its own. The conversions are too long to be inlined in
+// every loop.
+template <DType dtype>
+struct Format<Float8<dtype>> {
+  static constexpr int kParts = 4;
+  using Value = Wide<float, kParts>;
 
-  static Value load(const std::byte* from) {
-    const auto pairs = load_unaligned<Words>(from);
-    return {{float16_to_float<Floats>(pairs), float16_to_float<Floats>(pairs >> 16)}};
+  [[gnu::noinline, gnu::flatten]] static Value load(const std::byte* from) {
+    const auto codes = load_unaligned<Words>(from);
+    Value value;
+    for (int part = 0; part < kParts; ++part) {
+      value.parts[part] =
+          from_minifloat<Floats>(minifloat_of(dtype), (codes >> (8 * part)) & 0xffU);
+    }
+    return value;
   }
 
-  static void store(std::byte* to, Value value) {
-    store_unaligned(to, float_to_float16<Words>(value.parts[0]) |
-                            float_to_float16<Words>(value.parts[1]) << 16);
+  [[gnu::noinline, gnu::flatten]] static void store(std::byte* to, const Value& value) {
+    Words codes{};
+    for (int part = 0; part < kParts; ++part) {
+      codes |= to_minifloat<Words>(minifloat_of(dtype), value.parts[part]) << (8 * part);
+    }
+    store_unaligned(to, codes);
   }
 };
-
-#endif
 
 }  // namespace
 }  // namespace meshccl

@@ -30,11 +30,36 @@ Vector<Scalar> scaled(Vector<Scalar> value, const Fold& fold) {
   }
 }
 
+// Real parts are in the even places, each followed by its imaginary part.
+template <class Scalar>
+Vector<Scalar> multiply_complex(Vector<Scalar> a, Vector<Scalar> b) {
+  Vector<Scalar> a_swapped{};
+  Vector<Scalar> b_real{};
+  Vector<Scalar> b_imaginary{};
+  for (size_t i = 0; i < kVectorBytes / sizeof(Scalar); i += 2) {
+    a_swapped[i] = -a[i + 1];
+    a_swapped[i + 1] = a[i];
+    b_real[i] = b_real[i + 1] = b[i];
+    b_imaginary[i] = b_imaginary[i + 1] = b[i + 1];
+  }
+  return a * b_real + a_swapped * b_imaginary;
+}
+
+template <ReduceOp op, class Scalar>
+Vector<Scalar> combined(Vector<Scalar> a, Vector<Scalar> b) {
+  if constexpr (op == ReduceOp::complex_product) {
+    return multiply_complex<Scalar>(a, b);
+  } else {
+    return apply<op>(a, b);
+  }
+}
+
 // Folds `kCount` registers. `read(source)` and `write(target)` give their addresses.
 template <class Element, ReduceOp op, size_t kCount, class Read, class Write>
 [[gnu::always_inline]] inline void fold_registers(const Fold& fold, bool scales, Read read,
                                                   Write write) {
   using Value = typename Format<Element>::Value;
+  using Scalar = typename Value::Scalar;
   constexpr size_t kParts = sizeof(Value) / kVectorBytes;
 
   Value totals[kCount];
@@ -48,7 +73,7 @@ template <class Element, ReduceOp op, size_t kCount, class Read, class Write>
     for (size_t i = 0; i < kCount; ++i) {
       const Value term = Format<Element>::load(from + i * kVectorBytes);
       for (size_t part = 0; part < kParts; ++part) {
-        totals[i].parts[part] = apply<op>(totals[i].parts[part], term.parts[part]);
+        totals[i].parts[part] = combined<op, Scalar>(totals[i].parts[part], term.parts[part]);
       }
     }
   }
@@ -56,7 +81,7 @@ template <class Element, ReduceOp op, size_t kCount, class Read, class Write>
   if (op == ReduceOp::sum && scales) {
 #pragma GCC unroll 4
     for (Value& total : totals) {
-      for (auto& part : total.parts) part = scaled<typename Value::Scalar>(part, fold);
+      for (auto& part : total.parts) part = scaled<Scalar>(part, fold);
     }
   }
 
@@ -114,6 +139,9 @@ FoldKernel kernel_for(ReduceOp op) {
     if (op == bit_or) return fold_all<u32, bit_or>;
     if (op == bit_xor) return fold_all<u32, bit_xor>;
   }
+  if constexpr (kIsComplexPart<Element>) {
+    if (op == complex_product) return fold_all<Element, complex_product>;
+  }
   return nullptr;
 }
 
@@ -122,9 +150,22 @@ FoldKernel kernel_for(ReduceOp op) {
 FoldKernel MESHCCL_ENTRY(DType dtype, ReduceOp op) {
   // In the order of DType.
   constexpr FoldKernel (*kByDType[kDTypeCount])(ReduceOp) = {
-      kernel_for<int8_t>,  kernel_for<uint8_t>,  kernel_for<int16_t>, kernel_for<uint16_t>,
-      kernel_for<int32_t>, kernel_for<uint32_t>, kernel_for<int64_t>, kernel_for<uint64_t>,
-      kernel_for<Float16>, kernel_for<BFloat16>, kernel_for<float>,   kernel_for<double>,
+      kernel_for<int8_t>,
+      kernel_for<uint8_t>,
+      kernel_for<int16_t>,
+      kernel_for<uint16_t>,
+      kernel_for<int32_t>,
+      kernel_for<uint32_t>,
+      kernel_for<int64_t>,
+      kernel_for<uint64_t>,
+      kernel_for<Float16>,
+      kernel_for<BFloat16>,
+      kernel_for<float>,
+      kernel_for<double>,
+      kernel_for<Float8<DType::float8_e4m3fn>>,
+      kernel_for<Float8<DType::float8_e5m2>>,
+      kernel_for<Float8<DType::float8_e4m3fnuz>>,
+      kernel_for<Float8<DType::float8_e5m2fnuz>>,
   };
   return kByDType[static_cast<int>(dtype)](op);
 }

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/simd/float16.h"
+#include "kernels/minifloat.h"
 #include "nccl/failure.h"
 
 namespace emulator::nccl {
@@ -22,8 +22,11 @@ struct Plain {
 
 struct Half {
   using Stored = uint16_t;
-  static float widen(uint16_t bits) { return meshccl::float16_to_float<float>(uint32_t{bits}); }
-  static uint16_t narrow(float value) { return meshccl::float_to_float16<uint32_t>(value); }
+  static constexpr auto kFormat = meshccl::minifloat_of(meshccl::DType::float16);
+  static float widen(uint16_t bits) {
+    return meshccl::from_minifloat<float>(kFormat, uint32_t{bits});
+  }
+  static uint16_t narrow(float value) { return meshccl::to_minifloat<uint32_t>(kFormat, value); }
 };
 
 struct BrainHalf {

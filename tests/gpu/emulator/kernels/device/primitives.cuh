@@ -4,11 +4,12 @@
 #include <atomic>
 #include <bit>
 #include <chrono>
+#include <cmath>
 
 #include "device_memory.h"
 #include "grid.h"
 #include "kernels/device/launch.h"
-#include "kernels/simd/float16.h"
+#include "kernels/minifloat.h"
 
 #define MESHCCL_DEVICE inline
 
@@ -91,10 +92,11 @@ inline u64 exchange_relaxed(u64* word, u64 value) {
 }
 
 inline float half_to_float(u16 half) {
-  return float16_to_float<float>(u32{half});
+  return from_minifloat<float>(minifloat_of(DType::float16), u32{half});
 }
 inline u16 float_to_half(float value) {
-  return float_to_float16<u32>(value);
+  constexpr u16 kHardwaresNan = 0x7fff;
+  return std::isnan(value) ? kHardwaresNan : to_minifloat<u32>(minifloat_of(DType::float16), value);
 }
 
 template <class To, class From>
