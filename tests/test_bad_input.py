@@ -18,11 +18,16 @@ def bad_calls(me):
         with meshccl.algorithm("mesh(dims=2x2)"):
             dist.all_reduce(vector(4))
 
+    def reduce(dtype, op):
+        dist.reduce(vector(16, torch.uint8).view(dtype), 0, op)
+
     def root(rank):
         options = dist.BroadcastOptions()
         options.rootRank = rank
         dist.group.WORLD.broadcast([vector(4)], options)
 
+    doubled = dist._make_nccl_premul_sum(2.0)
+    turned = dist._make_nccl_premul_sum(torch.tensor([1j]))
     backend = dist.group.WORLD._get_backend(torch.device("cpu"))
     return {
         "output has 7 elements; give it 8": lambda: all_gather_flat(vector(7), vector(4)),
@@ -41,6 +46,13 @@ def bad_calls(me):
         "needs 4 ranks, but the group has 2": misfit,
         "cannot reduce Float by BAND": lambda: dist.all_reduce(vector(4), ReduceOp.BAND),
         "cannot reduce Bool by AVG": lambda: dist.all_reduce(vector(4, torch.bool), ReduceOp.AVG),
+        "Bool by PREMUL_SUM": lambda: reduce(torch.bool, doubled),
+        "Int by PREMUL_SUM; it is for floating-point": lambda: reduce(torch.int32, doubled),
+        "a complex factor": lambda: reduce(torch.complex64, turned),
+        "ComplexFloat by MAX; .* no order": lambda: reduce(torch.complex64, ReduceOp.MAX),
+        "ComplexFloat by BOR; .* for integers": lambda: reduce(torch.complex64, ReduceOp.BOR),
+        "Float8_e5m2 by BXOR; .* for integers": lambda: reduce(torch.float8_e5m2, ReduceOp.BXOR),
+        "e8m0fnu by SUM; .* no arithmetic": lambda: reduce(torch.float8_e8m0fnu, ReduceOp.SUM),
         "share one address": lambda: dist.all_reduce(vector(1).expand(4)),
         "sparse": lambda: dist.all_reduce(torch.ones(4).to_sparse()),
         "the tensor is on meta": lambda: backend.allreduce([torch.ones(4, device="meta")]),

@@ -10,12 +10,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import build
-from support.reference import assert_same, reduced
+from support.arithmetic import (
+    COMPLEX,
+    FLOAT8S,
+    FLOATS,
+    INTEGERS,
+    assert_same_bits,
+    awkward_values,
+    multiplied,
+    reduced_in_one_step,
+)
 
 # In the order of csrc/kernels/reduction.h.
-INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
-DTYPES = [getattr(torch, name) for name in [*INTEGERS, "half", "bfloat16", "float", "double"]]
-OPS = ["SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR"]
+DTYPES = INTEGERS + FLOATS
+OPS = ["SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "COMPLEX_PRODUCT"]
 
 
 def instruction_sets(command):
@@ -34,9 +42,9 @@ def fold(request):
 
     def run(sources, op, factor=1.0, divisor=1.0):
         first = sources[0]
-        fields = [DTYPES.index(first.dtype), OPS.index(op), len(sources), first.nbytes]
+        fields = [DTYPES.index(first.dtype.to_real()), OPS.index(op), len(sources), first.nbytes]
         tool.stdin.write(" ".join(map(str, [*fields, factor, divisor])).encode() + b"\n")
-        tool.stdin.write(torch.cat(sources).view(torch.uint8).numpy().tobytes())
+        tool.stdin.write(b"".join(source.view(torch.uint8).numpy() for source in sources))
         tool.stdin.flush()
         answer = torch.frombuffer(bytearray(tool.stdout.read(2 * first.nbytes)), dtype=torch.uint8)
         in_place, apart = answer.chunk(2)
@@ -48,46 +56,46 @@ def fold(request):
         yield run
 
 
-def random_bits(count, dtype, seed):
-    """So floats include NaN, infinities and subnormals."""
-    generator = torch.Generator().manual_seed(seed)
-    bits = torch.randint(0, 256, (count * dtype.itemsize,), generator=generator, dtype=torch.uint8)
-    return bits.view(dtype)
-
-
-def expected(sources, op):
-    """16-bit floats are reduced in float32 and rounded once. Integers wrap."""
-    dtype = sources[0].dtype
-    if dtype == torch.uint64 and op in ("MIN", "MAX"):
-        flipped = [source.view(torch.int64) ^ -(1 << 63) for source in sources]
-        return (reduced(flipped, op) ^ -(1 << 63)).view(dtype)
-    wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else torch.int64
-    return reduced([source.to(wide) for source in sources], op).to(dtype)
+def check(fold, sources, op):
+    assert_same_bits(fold(sources, op), reduced_in_one_step(sources, op), op)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @settings(derandomize=True, deadline=None, max_examples=15, database=None)
 @given(count=st.integers(1, 700), source_count=st.integers(2, 5), seed=st.integers(0, 1000))
 def test_every_operation_matches_torch(fold, dtype, count, source_count, seed):
-    sources = [random_bits(count, dtype, seed + index) for index in range(source_count)]
-    for op in OPS[:4] if dtype.is_floating_point else OPS:
-        assert_same(fold(sources, op), expected(sources, op), op)
+    sources = [awkward_values(count, dtype, seed + index) for index in range(source_count)]
+    for op in OPS[:4] if dtype.is_floating_point else OPS[:7]:
+        check(fold, sources, op)
+
+
+@pytest.mark.parametrize("dtype", COMPLEX, ids=str)
+def test_a_complex_product_rounds_each_multiplication(fold, dtype):
+    sources = [awkward_values(701, dtype, seed) for seed in range(3)]
+    assert_same_bits(fold(sources, "COMPLEX_PRODUCT"), reduced_in_one_step(sources, "PRODUCT"))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_every_16_bit_value_converts_and_rounds_as_in_torch(fold, dtype):
     every = torch.arange(-(1 << 15), 1 << 15).to(torch.int16).view(dtype)
     for other in (torch.zeros_like(every), every.roll(1), every.roll(1500), every.flip(0)):
-        assert_same(fold([every, other], "SUM"), expected([every, other], "SUM"))
-    assert_same(fold([every], "SUM", factor=0.375), (every.float() * 0.375).to(dtype))
+        check(fold, [every, other], "SUM")
+    assert_same_bits(fold([every], "SUM", factor=0.375), multiplied(every, 0.375))
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("dtype", FLOAT8S, ids=str)
+def test_every_pair_of_8_bit_floats_converts_and_rounds_as_in_torch(fold, dtype):
+    every = torch.arange(256).to(torch.uint8)
+    pairs = [every.repeat(256).view(dtype), every.repeat_interleave(256).view(dtype)]
+    for op in OPS[:4]:
+        check(fold, pairs, op)
+    assert_same_bits(fold(pairs[:1], "SUM", factor=0.3), multiplied(pairs[0], 0.3))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_an_average_is_divided_before_it_is_rounded(fold, dtype):
-    sources = [torch.linspace(50000, 65000, 301).to(dtype).roll(shift) for shift in range(3)]
-    wide = torch.promote_types(dtype, torch.float32)
-    total = reduced([source.to(wide) for source in sources])
-    assert_same(fold(sources, "SUM", divisor=3), (total / torch.full_like(total, 3)).to(dtype))
+    sources = [awkward_values(701, dtype, seed) for seed in range(3)]
+    assert_same_bits(fold(sources, "SUM", divisor=3), reduced_in_one_step(sources, "AVG"))
 
 
 def test_an_integer_average_rounds_towards_zero_even_for_many_ranks(fold):

@@ -121,6 +121,13 @@ def reduce_what_nccl_gets_wrong(me):
         dist.all_reduce(vector, op)
         assert_same(vector, expected, reason)
 
+    for reason, dtype in {"8-bit floats": torch.float8_e5m2, "complex": torch.complex64}.items():
+        vector = torch.tensor([2.0]).to(dtype).to(me.device)
+        with meshccl.algorithm("nccl"), pytest.raises(ValueError, match=reason):
+            dist.reduce(vector, 0, ReduceOp.PRODUCT)
+        dist.reduce(vector, 0, ReduceOp.PRODUCT)
+        assert vector.cpu().item() == (4 if me.rank == 0 else 2)
+
 
 @pytest.mark.parametrize("environment", [{}, {"MESHCCL_ALGO": "nccl"}], ids=["chosen", "set"])
 def test_our_schedules_take_the_reductions_that_it_cannot(nccl_route, environment):

@@ -7,6 +7,7 @@ import torch.distributed as dist
 
 import meshccl
 import test_algorithms
+import test_reductions
 import test_tensors
 from gpu import test_footprint, test_graphs, test_nccl, test_streams, test_transfers
 from meshccl._calls import backend_of
@@ -42,6 +43,7 @@ def use_path(me, counts):
     """For three ranks."""
     path = run_collectives(me, counts)
     test_tensors.reduce_every_dtype(me)
+    test_reductions.reduce_every_dtype(me)
     test_tensors.reduce_special_values(me)
     test_tensors.use_odd_views(me)
     test_tensors.use_uneven_parts(me)

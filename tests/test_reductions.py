@@ -1,0 +1,210 @@
+"""Every reduction on every dtype, and the bits that it gives."""
+
+import hashlib
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import ReduceOp
+
+import meshccl
+from support.arithmetic import (
+    COMPLEX,
+    FLOAT8S,
+    FLOATS,
+    INTEGERS,
+    assert_same_bits,
+    awkward_values,
+    bits_of,
+    multiplied,
+    reduced_in_one_step,
+)
+from support.ranks import run_ranks
+from support.reference import all_gather_flat, reduce_scatter_flat
+
+REPRODUCIBLE = {"MESHCCL_REPRODUCIBLE": "1"}
+
+ORDERED = ["SUM", "PRODUCT", "MIN", "MAX"]
+BITWISE = ["BAND", "BOR", "BXOR"]
+MEANINGFUL = {
+    torch.bool: [*ORDERED, *BITWISE],
+    **dict.fromkeys(INTEGERS, (*ORDERED, *BITWISE, "AVG")),
+    **dict.fromkeys(FLOATS, (*ORDERED, "AVG", "PREMUL_SUM")),
+    **dict.fromkeys(COMPLEX, ("SUM", "PRODUCT", "AVG", "PREMUL_SUM")),
+}
+
+
+def on_device(me, values):
+    """As bits, since torch cannot copy every dtype everywhere."""
+    return bits_of(values).to(me.device, copy=True).view(values.dtype)
+
+
+class Case:
+    """One reduction of awkward values, `count` for each rank."""
+
+    def __init__(self, me, dtype, name, count):
+        self.me = me
+        self.title = f"{name} of {dtype}"
+        inputs = [awkward_values(count * me.size, dtype, seed=rank) for rank in range(me.size)]
+        self.own = inputs[me.rank]
+        if name == "PREMUL_SUM":
+            factors = [1 - 0.7 * rank for rank in range(me.size)]
+            self.op = dist._make_nccl_premul_sum(factors[me.rank])
+            self.expected = reduced_in_one_step(list(map(multiplied, inputs, factors)), "SUM")
+        else:
+            self.op = getattr(ReduceOp, name)
+            self.expected = reduced_in_one_step(inputs, name)
+
+    def all_reduced(self, spec, first=0):
+        vector = on_device(self.me, self.own)[first:]
+        with meshccl.algorithm(spec):
+            # Past dist.all_reduce, which refuses a product of complex numbers.
+            options = dist.AllreduceOptions()
+            options.reduceOp = self.op
+            dist.group.WORLD.allreduce([vector], options).wait()
+        return vector
+
+    def check_all_reduce(self, spec, first=0):
+        what = f"{self.title} by {spec}"
+        assert_same_bits(self.all_reduced(spec, first), self.expected[first:], what)
+
+    def check_reduce(self):
+        vector, root = on_device(self.me, self.own), self.me.size // 2
+        dist.reduce(vector, root, self.op)
+        expected = self.expected if self.me.rank == root else self.own
+        assert_same_bits(vector, expected, f"{self.title} by reduce")
+
+    def check_reduce_scatter(self):
+        expected = self.expected.chunk(self.me.size)[self.me.rank]
+        part = on_device(self.me, self.own[: len(expected)])
+        reduce_scatter_flat(part, on_device(self.me, self.own), self.op)
+        assert_same_bits(part, expected, f"{self.title} by reduce_scatter")
+
+
+def reduce_every_dtype(me):
+    for dtype, names in MEANINGFUL.items():
+        for name in names:
+            Case(me, dtype, name, 37).check_all_reduce("direct")
+
+
+def test_every_reduction_of_every_dtype_gives_torchs_bits(route):
+    run_ranks(reduce_every_dtype, 3, route=route)
+
+
+def reduce_in_every_way(me, cases, part_bytes):
+    for dtype, name in cases:
+        case = Case(me, dtype, name, part_bytes // dtype.itemsize + 1)
+        case.check_all_reduce("direct")
+        case.check_all_reduce("direct(shots=1)", first=3)  # unaligned, and in other places
+        case.check_reduce()
+        case.check_reduce_scatter()
+
+
+ROUNDING_CASES = [
+    (torch.float32, "SUM"),
+    (torch.float32, "MIN"),
+    (torch.float64, "AVG"),
+    (torch.float16, "AVG"),
+    (torch.bfloat16, "PREMUL_SUM"),
+    (torch.float8_e4m3fn, "AVG"),
+    (torch.complex128, "PRODUCT"),
+]
+
+
+def reduce_reproducibly(me):
+    for part_bytes in (100, 20_000):  # the GPU's two protocols
+        reduce_in_every_way(me, ROUNDING_CASES, part_bytes)
+
+
+def test_reproducible_bits_depend_on_neither_size_place_collective_nor_route(route):
+    run_ranks(reduce_reproducibly, 5, route=route, environment=REPRODUCIBLE)
+
+
+@pytest.mark.parametrize(("size", "part_bytes"), [(3, 600_000), (17, 100)], ids=["long", "many"])
+def test_reproducible_sums_are_rounded_once_over_many_passes_or_ranks(size, part_bytes):
+    cases = [(torch.bfloat16, "SUM"), (torch.float16, "AVG")]
+    run_ranks(reduce_in_every_way, size, cases, part_bytes, environment=REPRODUCIBLE)
+
+
+def digest_every_algorithm(me):
+    digests = {}
+    for dtype, name in [(torch.float32, "SUM"), (torch.float32, "MAX"), (torch.float16, "AVG")]:
+        case = Case(me, dtype, name, 101)
+        for spec in meshccl.algorithms("all_reduce", me.size):
+            result = case.all_reduced(spec).cpu()
+            digests[case.title, spec] = hashlib.sha256(result.numpy().tobytes()).hexdigest()
+            if name == "MAX":
+                assert torch.equal(result.isnan(), case.expected.isnan()), spec
+    return digests
+
+
+@pytest.mark.parametrize("route", ["shm", "emulated-peer"])
+def test_every_algorithm_gives_every_rank_the_same_bits(route):
+    first, *others = run_ranks(digest_every_algorithm, 4, route=route)
+    assert others == [first] * 3
+
+
+def sum_while_one_rank_flushes(me):
+    case = Case(me, torch.float32, "SUM", 101)
+    vector = case.own.clone()
+    torch.set_flush_denormal(me.rank == 1)
+    dist.all_reduce(vector)
+    assert_same_bits(vector, case.expected)
+    return (torch.tensor(torch.finfo().tiny) / 2).item() == 0
+
+
+def test_a_rank_that_flushes_subnormals_gets_the_same_sum_and_keeps_its_setting():
+    assert run_ranks(sum_while_one_rank_flushes, 2) == [False, True]
+
+
+def reduce_8_bit_floats(me):
+    for dtype in FLOAT8S:
+        case = Case(me, dtype, "SUM", 100_000)
+        vector = on_device(me, case.own)
+        dist.all_reduce(vector)
+        assert_same_bits(vector, case.expected, case.title)
+
+        # The largest power of two, whose multiples up to four are exact in every format.
+        large = torch.full((10,), torch.finfo(dtype).max).log2().floor().exp2().to(dtype)
+        vector = on_device(me, large)
+        with meshccl.algorithm("ring"):
+            dist.all_reduce(vector, ReduceOp.AVG)
+        assert_same_bits(vector, large, f"an average of {dtype} must not overflow")
+
+
+@pytest.mark.parametrize("route", ["shm", "emulated-nccl"])
+def test_8_bit_floats_are_rounded_once_unless_the_call_forces_an_algorithm(route):
+    run_ranks(reduce_8_bit_floats, 4, route=route)
+
+
+def pass_more_elements_than_an_int_counts(me):
+    period = torch.arange(251, dtype=torch.uint8).repeat(1024)  # a prime, so misplaced slices show
+    rows = 2 * ((1 << 30) // len(period) + 1)
+    table = (period + me.rank).repeat(rows, 1)
+    vector = table.view(-1)
+    assert len(vector) > 1 << 31
+
+    def check(expected):
+        words = expected.view(torch.int64)
+        assert all(torch.equal(row, words) for row in table.view(torch.int64))
+
+    with meshccl.algorithm("direct(shots=1)"):  # in which the vector is one block
+        dist.all_reduce(vector)
+    check(2 * period + 1)
+    dist.all_reduce(vector)
+    check(4 * period + 2)
+
+    own_half = vector.chunk(2)[me.rank]
+    reduce_scatter_flat(own_half, vector)
+    all_gather_flat(vector, own_half)
+    check(8 * period + 4)
+
+    if me.rank == 0:
+        dist.send(vector.add_(1), 1)
+    else:
+        dist.recv(vector, 0)
+    check(8 * period + 5)
+
+
+def test_a_tensor_may_have_more_than_2_to_the_31_elements():
+    run_ranks(pass_more_elements_than_an_int_counts, 2)
