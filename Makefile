@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 CXX_FILES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo test gpu-check lint format bench bench-placement bench-tuning bench-scale check-install clean
+.PHONY: build demo test gpu-check lint format bench bench-placement bench-tuning bench-scale bench-reproducible check-install clean
 
 # Within the tests' project, so that they need not compile the core again.
 build: $(VENV)/.has-meshccl
@@ -33,6 +33,9 @@ bench-tuning: build
 
 bench-scale: build
 	$(BIN)/python benchmarks/scale.py $(ARGS)
+
+bench-reproducible: build
+	$(BIN)/python benchmarks/reproducible.py $(ARGS)
 
 lint: build $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check
