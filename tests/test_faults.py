@@ -4,71 +4,165 @@ import contextlib
 import datetime
 import os
 import signal
-import socket
 import threading
 import time
-from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 import meshccl
+from support.faults import (
+    COLLECTIVE_WAITS,
+    WAITS,
+    await_state,
+    die,
+    expect_failure,
+    pids_of_ranks,
+    way_to_wait,
+    within,
+)
 from support.ranks import run_ranks
-from support.reference import check_collective
 
 SHORT = datetime.timedelta(seconds=0.5)
 
-CALLS = {
-    "blocking": lambda: dist.all_reduce(torch.ones(1 << 20)),
-    "work": lambda: dist.all_reduce(torch.ones(4), async_op=True).wait(),
-    "future": lambda: dist.all_reduce(torch.ones(4), async_op=True).get_future().wait(),
-    "send": lambda: dist.send(torch.ones(1 << 20), 0),
-    "recv": lambda: dist.recv(torch.ones(4), 0),
-}
+
+def last_title():
+    calls = meshccl.history()
+    return f"{calls[-1].collective} #{len(calls)}"
 
 
-def expect_failure(call, message):
-    with pytest.raises(RuntimeError, match=message):
-        call()
-    with pytest.raises(dist.DistBackendError, match=message):  # a failed group stays failed
-        dist.barrier()
-
-
-def wait_for_an_absent_rank(me, call):
+def wait_for_an_absent_rank(me, how):
     done = dist.new_group()
+    wait = way_to_wait(how)
+    dist.barrier()
+    dist.barrier(done)
     dist.group.WORLD.set_timeout(SHORT)
-    if me.rank == 1:
-        expect_failure(CALLS[call], r"(?=.*rank 0).*timed out after 0.5 s")
+    if me.rank > 0:
+        expect_failure(wait, rf"after 0.5 s waiting for rank 0 \(last call: {last_title()}\); ")
     dist.barrier(done)
 
 
-@pytest.mark.parametrize("call", CALLS)
-def test_a_call_times_out_and_names_the_absent_rank(cpu_route, call):
-    run_ranks(wait_for_an_absent_rank, 2, call, route=cpu_route)
+@pytest.mark.parametrize("how", WAITS)
+def test_a_call_times_out_and_names_the_absent_rank(cpu_route, how):
+    run_ranks(wait_for_an_absent_rank, 2, how, route=cpu_route)
 
 
-def join_without(me, absent):
-    if me.rank != absent:
-        with pytest.raises(dist.DistBackendError, match=f"waiting for rank {absent} to join"):
-            me.join(seconds=3)
+def wait_in_a_ring_with_gaps(me):
+    done = dist.new_group()
+    dist.barrier()
+    if me.rank != 3:
+        dist.broadcast(torch.ones(1), 0)
+    dist.barrier(done)
+    if me.rank == 4:
+        dist.group.WORLD.set_timeout(4 * SHORT)  # the others wait on, and are not to blame
+    if me.rank not in (1, 3):
+        missing = r"rank 1 \(last call: broadcast #2\) and rank 3 \(last call: barrier #1\); "
+        with meshccl.algorithm("ring"):
+            expect_failure(way_to_wait("blocking"), f"waiting for {missing}")
+    dist.barrier(done)
 
 
-@pytest.mark.parametrize("absent", [0, 2])
-def test_start_up_times_out_and_names_the_absent_rank(absent):
-    run_ranks(join_without, 3, absent, joins=False)
+def test_a_timeout_names_those_who_never_called_and_not_those_who_wait(cpu_route):
+    environment = {"MESHCCL_ALGO": "broadcast:direct"}
+    run_ranks(wait_in_a_ring_with_gaps, 5, route=cpu_route, environment=environment)
 
 
-def outlive_rank_0(me, call):
+def wait_for_a_stopped_rank(me, how):
+    survivors = dist.new_group([1, 2])
+    wait = way_to_wait(how)
+    pids = pids_of_ranks()
     if me.rank == 0:
+        os.kill(os.getpid(), signal.SIGSTOP)
+    await_state(pids[0], "T")
+    dist.barrier(survivors)
+    dist.group.WORLD.set_timeout(SHORT)
+    expect_failure(wait, rf"for rank 0 \(stopped or cut off; last known call: {last_title()}\); ")
+    dist.barrier(survivors)
+
+
+@pytest.mark.parametrize("how", ["blocking", "work", "recv", "ddp"])
+def test_a_timeout_names_a_stopped_rank_and_its_last_call(cpu_route, how):
+    run_ranks(wait_for_a_stopped_rank, 3, how, route=cpu_route, dying=[0])
+
+
+def wait_for_a_slow_rank(me, how):
+    wait = way_to_wait(how)
+    dist.all_reduce(torch.ones(1 << 20))
+    if me.rank == 0:
+        time.sleep(2)
+    start, start_on_core = time.monotonic(), time.process_time()
+    wait()
+    return (time.process_time() - start_on_core) / (time.monotonic() - start)
+
+
+@pytest.mark.parametrize("how", ["blocking", "work", "ddp"])
+def test_ranks_sleep_while_one_is_slow(cpu_route, how):
+    assert run_ranks(wait_for_a_slow_rank, 2, how, route=cpu_route)[1] < 0.05
+
+
+def fork_a_child_that_outlives(pids):
+    if os.fork() == 0:
+        for pid in pids:
+            await_state(pid, "Z")
+        os._exit(0)
+
+
+def outlive_rank_0(me, how):
+    wait = way_to_wait(how)
+    pids = pids_of_ranks()
+    if me.rank == 0:
+        fork_a_child_that_outlives(pids)
         time.sleep(0.2)
-        os.kill(os.getpid(), signal.SIGKILL)
-    expect_failure(CALLS[call], "rank 0 has exited")
+        die()
+    with within(3.2):
+        expect_failure(wait, "rank 0 has exited")
 
 
-@pytest.mark.parametrize("call", CALLS)
-def test_every_survivor_names_a_killed_rank(cpu_route, call):
-    run_ranks(outlive_rank_0, 4, call, route=cpu_route, dying=[0])
+@pytest.mark.parametrize("how", WAITS)
+def test_every_survivor_names_a_killed_rank_whose_child_lives_on(cpu_route, how):
+    run_ranks(outlive_rank_0, 4, how, route=cpu_route, dying=[0])
+
+
+def wait_for_a_busy_rank_while_another_dies(me, source):
+    survivors = dist.new_group([0, 1, 3])
+    dist.barrier()
+    if me.rank == 2:
+        time.sleep(0.2)
+        die()
+    if me.rank == 1:
+        with within(3.2):
+            expect_failure(lambda: dist.recv(torch.ones(1), source), "rank 2 has exited")
+    dist.barrier(survivors)
+    expect_failure(dist.barrier, "rank 2 has exited")
+
+
+@pytest.mark.parametrize("source", [0, None])
+def test_a_killed_rank_is_found_though_nobody_waits_for_it(cpu_route, source):
+    run_ranks(wait_for_a_busy_rank_while_another_dies, 4, source, route=cpu_route, dying=[2])
+
+
+def call_from_a_child(me):
+    dist.barrier()
+    child = os.fork()
+    if child == 0:
+        try:
+            with pytest.raises(ValueError, match="before this process was forked"):
+                dist.all_reduce(torch.ones(1))
+            dist.group.WORLD.abort()
+            dist.destroy_process_group()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    total = torch.ones(1)
+    dist.all_reduce(total)
+    assert total.item() == me.size
+
+
+def test_a_forked_child_cannot_speak_for_its_parent(cpu_route):
+    run_ranks(call_from_a_child, 2, route=cpu_route)
 
 
 def disagree(me, how):
@@ -92,7 +186,8 @@ def disagree(me, how):
         "algorithm": (with_another_algorithm, "by ring"),
     }[how]
     done = dist.new_group()
-    expect_failure(call, f"ranks disagree about call #1: .*{message}")
+    with within(3):
+        expect_failure(call, f"ranks disagree about call #1: .*{message}")
     dist.barrier(done)
 
 
@@ -101,6 +196,59 @@ def disagree(me, how):
 )
 def test_ranks_that_disagree_are_told_who_passed_what(cpu_route, how):
     run_ranks(disagree, 3, how, route=cpu_route)
+
+
+def disagree_in_the_background(me, how):
+    done = dist.new_group()
+    vector = torch.ones(20 + me.rank)
+    if how == "ddp":
+        model = DistributedDataParallel(torch.nn.Linear(4, 4))
+        loss = model(torch.ones(4)).sum()
+    wait = {
+        "work": lambda: dist.all_reduce(vector, async_op=True).wait(),
+        "future": lambda: dist.all_reduce(vector, async_op=True).get_future().wait(),
+        "ddp": lambda: dist.all_reduce(vector) if me.rank else loss.backward(),
+    }[how]
+    with within(3):
+        expect_failure(wait, r"(?=.*rank 0 made all_reduce\(80 b).*rank 1 made all_reduce\(84 b")
+    dist.barrier(done)
+
+
+@pytest.mark.parametrize("how", ["work", "future", "ddp"])
+def test_a_disagreement_reaches_those_who_wait_for_an_asynchronous_call(cpu_route, how):
+    run_ranks(disagree_in_the_background, 2, how, route=cpu_route)
+
+
+def disagree_late_and_in_silence(me):
+    """Rank 1's call waits for nobody, and sends nothing that rank 2 reads."""
+    done = dist.new_group()
+    dist.all_to_all_single(torch.ones(3), torch.ones(3), [1] * 3, [1] * 3)  # connects every pair
+    if me.rank == 1:
+        time.sleep(1)
+        with contextlib.suppress(dist.DistBackendError), meshccl.algorithm("direct"):
+            dist.reduce(torch.ones(1), 0)
+    if me.rank == 2:
+        with within(4), meshccl.algorithm("direct"):
+            expect_failure(lambda: dist.broadcast(torch.ones(1), 1), "rank 1 made reduce")
+    dist.barrier(done)
+
+
+def test_a_rank_that_disagrees_late_is_found(cpu_route):
+    run_ranks(disagree_late_and_in_silence, 3, route=cpu_route)
+
+
+def both_send(me):
+    dist.barrier()
+
+    def calls():
+        dist.broadcast(torch.ones(1), me.rank)
+        dist.all_reduce(torch.ones(1))
+
+    expect_failure(calls, r"disagree about call #2: .*root \d.*root \d")
+
+
+def test_a_disagreement_in_which_nobody_waited_is_shown_at_the_next_call(cpu_route):
+    run_ranks(both_send, 2, route=cpu_route)
 
 
 def disagree_between_two(me, how):
@@ -124,24 +272,26 @@ def test_lengths_are_checked_pair_by_pair(cpu_route, how):
     run_ranks(disagree_between_two, 2, how, route=cpu_route)
 
 
-def stop_waiting(me, how, call):
+def stop_waiting(me, by, how):
     done = dist.new_group()
-    if me.rank == 1 and how == "abort":
+    wait = way_to_wait(how)
+    if me.rank == 1 and by == "abort":
         threading.Timer(0.2, dist.group.WORLD.abort).start()
-        expect_failure(CALLS[call], "rank 1 aborted the group")
-    if me.rank == 1 and how == "interrupt":
+        with within(1.2):
+            expect_failure(wait, "rank 1 aborted the group")
+    if me.rank == 1 and by == "interrupt":
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        with pytest.raises(KeyboardInterrupt):
-            CALLS[call]()
+        with within(1.2), pytest.raises(KeyboardInterrupt):
+            wait()
         dist.group.WORLD.abort()
     dist.barrier(done)
 
 
-@pytest.mark.parametrize("how", ["abort", "interrupt"])
-@pytest.mark.parametrize("call", ["blocking", "work", "recv"])
-def test_abort_and_ctrl_c_end_a_wait(how, call):
-    run_ranks(stop_waiting, 2, how, call)
+@pytest.mark.parametrize("by", ["abort", "interrupt"])
+@pytest.mark.parametrize("how", [*COLLECTIVE_WAITS, "recv"])
+def test_abort_and_ctrl_c_end_a_wait(cpu_route, by, how):
+    run_ranks(stop_waiting, 2, by, how, route=cpu_route)
 
 
 def use_the_group_in_a_handler(me, number):
@@ -177,36 +327,3 @@ def use_the_group_in_a_handler(me, number):
 @pytest.mark.parametrize(("number", "sums"), [(signal.SIGUSR1, [2.0]), (signal.SIGINT, [])])
 def test_a_signal_handler_that_uses_the_group_does_not_hang(number, sums):
     assert run_ranks(use_the_group_in_a_handler, 2, number) == [sums, sums]
-
-
-def own_listening_ports():
-    sockets = set()
-    for link in Path("/proc/self/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            sockets.add(str(link.readlink()))
-    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
-    listening = [row for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
-    return [int(row[1].split(":")[1], 16) for row in listening]
-
-
-def get_visits_from_strangers(me):
-    (port,) = own_listening_ports()
-    with (
-        socket.create_connection(("127.0.0.1", port)) as _silent,
-        socket.create_connection(("127.0.0.1", port)) as noisy,
-    ):
-        noisy.sendall(bytes(1024))
-        assert noisy.recv(1) == b""
-        check_collective(me, "all_reduce", 1 << 20)
-
-
-def test_a_stranger_on_our_port_is_dropped_and_holds_nobody_up():
-    run_ranks(get_visits_from_strangers, 3, route="tcp")
-
-
-def count_ports(_me):
-    return len(own_listening_ports())
-
-
-def test_a_group_on_one_host_opens_no_port():
-    assert run_ranks(count_ports, 2) == [0, 0]

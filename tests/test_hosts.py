@@ -1,6 +1,7 @@
 """Groups on two hosts, which are network namespaces that the test makes."""
 
 import contextlib
+import datetime
 import json
 import os
 import subprocess
@@ -14,6 +15,7 @@ import torch.distributed as dist
 import meshccl
 import namespaces
 from meshccl._calls import backend_of
+from support.faults import expect_failure, way_to_wait
 from support.ranks import run_ranks
 from support.reference import assert_same, check_collective, values_of
 from support.training import check_training
@@ -144,6 +146,51 @@ def test_the_vector_crosses_between_hosts_once_each_way(hosts, size):
     assert ring == pytest.approx(2 * per_edge, rel=0.1)
     assert default == pytest.approx(2, rel=0.1)
     assert default <= 0.4 * in_rank_order
+
+
+def listen_on_loopback(me, hosts):
+    namespaces.enter(hosts[me.rank])
+    with pytest.raises(ValueError, match=r"which is loopback; name .* in MESHCCL_SOCKET_IFNAME"):
+        me.join()
+
+
+def test_a_group_across_hosts_refuses_to_listen_on_loopback(hosts):
+    run_ranks(listen_on_loopback, 2, hosts, environment={"GLOO_SOCKET_IFNAME": "lo"}, joins=False)
+
+
+def find_the_store_on_loopback(me, hosts):
+    """As where /etc/hosts gives a host's own name the address 127.0.1.1."""
+    namespaces.enter(hosts[me.rank])
+    del os.environ["GLOO_SOCKET_IFNAME"]
+    address = "127.0.1.1" if me.rank == 0 else namespaces.ADDRESSES["ipv4"][0]
+    dist.init_process_group("meshccl", f"tcp://{address}:29500", world_size=2, rank=me.rank)
+    check_collective(me, "all_reduce", 10)
+
+
+def test_a_host_whose_name_resolves_to_loopback_is_reached_all_the_same(hosts):
+    run_ranks(find_the_store_on_loopback, 2, hosts, joins=False)
+
+
+def lose_the_network(me, host_of_rank, how):
+    join_on(me, host_of_rank)
+    wait = way_to_wait(how)
+    dist.barrier()
+    last = f"barrier #{len(meshccl.history())}"
+    beside_the_network = me.lasting_store()
+    beside_the_network.set(f"ready {me.rank}", "")
+    if me.rank == 0:
+        beside_the_network.wait([f"ready {rank}" for rank in range(me.size)])
+        subprocess.run(["ip", "link", "set", namespaces.INTERFACE, "down"], check=True)
+        beside_the_network.set("cut", "")
+    beside_the_network.wait(["cut"])
+    dist.group.WORLD.set_timeout(datetime.timedelta(seconds=1))
+    far_side = "ranks 1, 2" if me.rank == 0 else "rank 0"
+    expect_failure(wait, rf"{far_side} \(stopped or cut off; last known call: {last}\)")
+
+
+@pytest.mark.parametrize("how", ["blocking", "work", "ddp"])
+def test_each_side_of_a_cut_network_names_the_other(hosts, how):
+    run_ranks(lose_the_network, 3, [hosts[0], hosts[1], hosts[1]], how, joins=False)
 
 
 def force_shared_memory(me, hosts):

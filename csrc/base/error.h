@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <new>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -26,6 +27,13 @@ struct Interrupt : std::exception {
 
   std::exception_ptr reason;
 };
+
+constexpr std::string_view kMemoryAdvice = "free some memory, or raise the container's limit";
+
+inline std::string describe_error(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) == nullptr) return error.what();
+  return std::string("out of memory; ").append(kMemoryAdvice);
+}
 
 template <class... Parts>
 std::string concat(const Parts&... parts) {

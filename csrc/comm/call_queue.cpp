@@ -1,5 +1,7 @@
 #include "comm/call_queue.h"
 
+#include "base/threads.h"
+
 namespace meshccl {
 
 void CallQueue::close() {
@@ -22,7 +24,7 @@ void CallQueue::run(std::span<Job> jobs, const Execute& execute) {
 void CallQueue::submit(std::vector<Job> jobs, Execute execute, OnDone on_done) {
   {
     const std::scoped_lock lock(mutex_);
-    if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
+    if (!thread_.joinable()) thread_ = start_thread("meshccl-calls", [this] { serve(); });
     admit_(jobs);
     pending_.push_back({turns_given_++, std::move(jobs), std::move(execute), std::move(on_done)});
   }
@@ -35,7 +37,6 @@ bool CallQueue::is_idle() {
 }
 
 void CallQueue::serve() {
-  pthread_setname_np(pthread_self(), "meshccl-calls");
   while (true) {
     std::unique_lock lock(mutex_);
     work_arrived_.wait(lock, [&] { return is_stopping_ || !pending_.empty(); });

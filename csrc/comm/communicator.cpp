@@ -5,13 +5,19 @@
 namespace meshccl {
 namespace {
 
-constexpr std::chrono::seconds kLeavingPatience{3};
-
 Directory meet(Store& store, const GroupOptions& options) {
   check({Collective::barrier, options.ranks});
   log_level = options.settings.log_level;
   Meeting meeting(store, options.rank, options.ranks, options.timeout, options.check_interrupt);
-  return rendezvous(meeting, options.rank, options.settings, options.whereabouts, store.host());
+  try {
+    return rendezvous(meeting, options.rank, options.settings, options.whereabouts, store.host());
+  } catch (const Interrupt&) {
+    meeting.call_off("interrupted");
+    throw;
+  } catch (const std::exception& error) {
+    meeting.call_off(describe_error(error));
+    throw;
+  }
 }
 
 Settings with_tuning(Settings settings, TuningRules rules) {
@@ -32,11 +38,13 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
       selector_(Device::cpu, placing_.cpu_topology(sequence(0, options.ranks)), options.rank,
                 settings_),
       gpu_(switchboard_, history_, placing_, settings_, options.gpu),
-      switchboard_(options.rank, std::move(directory.contacts), std::move(directory.listeners),
-                   {.answer = [this](const Greeting& greeting) { return answer(greeting); },
-                    .on_failure = [this] { gpu_.abort(); },
-                    .check_interrupt = options.check_interrupt}),
+      switchboard_(
+          options.rank, std::move(directory.contacts), std::move(directory.listeners), history_,
+          {.answer_roll_call = [this](uint64_t call) { return gpu_.answer_roll_call(call); },
+           .on_failure = [this] { gpu_.abort(); },
+           .check_interrupt = options.check_interrupt}),
       cpu_(switchboard_, history_, selector_.topology(), placing_.is_crowded) {
+  or_fail_group(switchboard_, {}, [&] { switchboard_.tie_lifeline(options.timeout); });
   // Rank 0 may host the store, so nobody goes on, and perhaps exits, until all are done with it.
   const Spec fewest_channels("recursive_doubling");
   cpu_.run_first(prepare({.timeout = options.timeout}, &fewest_channels));
@@ -49,15 +57,18 @@ Communicator::~Communicator() {
 
 void Communicator::leave() {
   if (has_left_.exchange(true)) return;
+  switchboard_.begin_leaving();
   const Clock::time_point deadline = Clock::now() + kLeavingPatience;
   const auto can_leave = [&] {
-    const bool is_busy = has_pending(GpuPath::Calls::all) || (mailbox_ && mailbox_->is_sending());
-    return !is_busy || switchboard_.has_failed() || Clock::now() > deadline;
+    if (switchboard_.has_failed()) return true;
+    if (!cpu_.is_idle()) return false;  // which ends once nothing has moved for that long
+    const bool is_busy =
+        gpu_.has_pending(GpuPath::Calls::all) || (mailbox_ && mailbox_->is_sending());
+    return !is_busy || Clock::now() > deadline;
   };
   poll_until(can_leave, [] {});
-  if (has_pending(GpuPath::Calls::all)) {
-    switchboard_.fail(concat("rank ", switchboard_.rank(), " left the group with a call pending"));
-  }
+  if (gpu_.has_pending(GpuPath::Calls::all))
+    switchboard_.fail(describe_leaving(switchboard_.rank()));
 }
 
 void Communicator::run(std::span<Job> jobs) {
@@ -73,8 +84,12 @@ void Communicator::submit(std::vector<Job> jobs, CallQueue::OnDone on_done) {
 void Communicator::post(Transfer transfer) {
   throw_if_failed();
   std::call_once(mailbox_made_, [&] {
-    mailbox_ =
-        std::make_unique<Mailbox>(switchboard_, Patience::in_background(placing_.is_crowded));
+    try {
+      mailbox_ =
+          std::make_unique<Mailbox>(switchboard_, Patience::in_background(placing_.is_crowded));
+    } catch (const std::exception& error) {
+      std::rethrow_exception(fail_in_transfer(switchboard_, error));
+    }
   });
   mailbox_->post(std::move(transfer));
 }
@@ -94,11 +109,6 @@ void Communicator::await_gpu_thread() {
   poll_until([&] { return !gpu_.has_submitted_collectives(); }, check_interrupt_);
 }
 
-std::optional<std::string> Communicator::answer(const Greeting& greeting) const {
-  if (greeting.purpose == Purpose::roll_call) return gpu_.answer_roll_call(greeting.call_number);
-  return history_.compare(greeting);
-}
-
 void Communicator::throw_if_failed() {
   gpu_.spread_fault();
   switchboard_.throw_if_failed();
@@ -106,7 +116,9 @@ void Communicator::throw_if_failed() {
 
 void Communicator::drain() {
   poll_until(
-      [&] { return !has_pending(GpuPath::Calls::all_but_receives) || switchboard_.has_failed(); },
+      [&] {
+        return !gpu_.has_pending(GpuPath::Calls::all_but_receives) || switchboard_.has_failed();
+      },
       check_interrupt_);
 }
 

@@ -30,7 +30,8 @@ class Communicator {
 
   ~Communicator();
 
-  // Gives pending calls a few seconds, and then fails them. The destructor starts with this.
+  // Finishes the pending calls, but fails those that peers hold up. The destructor starts with
+  // this.
   void leave();
 
   // CPU memory.
@@ -55,7 +56,7 @@ class Communicator {
 
   void abort();
 
-  // Waits until the pending collectives and CUDA sends have ended, one way or the other.
+  // Waits until the pending CUDA collectives and sends have ended, one way or the other.
   void drain();
 
   const History& history() const { return history_; }
@@ -65,8 +66,6 @@ class Communicator {
 
  private:
   Communicator(Directory directory, const GroupOptions& options);
-  bool has_pending(GpuPath::Calls calls) { return !cpu_.is_idle() || gpu_.has_pending(calls); }
-  std::optional<std::string> answer(const Greeting& greeting) const;
 
   std::function<void()> check_interrupt_;
   Placing placing_;

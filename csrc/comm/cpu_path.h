@@ -2,8 +2,8 @@
 #pragma once
 
 #include "comm/call_queue.h"
-#include "comm/history.h"
 #include "host/executor.h"
+#include "host/history.h"
 
 namespace meshccl {
 

@@ -19,7 +19,7 @@ void or_fail_group(Switchboard& switchboard, const Signature& call, Action actio
     switchboard.fail(cause("interrupted"));
     throw;
   } catch (const std::exception& error) {
-    std::rethrow_exception(switchboard.failed_by(cause(error.what())));
+    std::rethrow_exception(switchboard.failed_by(cause(describe_error(error))));
   }
 }
 

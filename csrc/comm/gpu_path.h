@@ -4,7 +4,7 @@
 #pragma once
 
 #include "comm/gpu_watch.h"
-#include "comm/history.h"
+#include "host/history.h"
 
 namespace meshccl {
 

@@ -1,6 +1,8 @@
 #include "comm/gpu_watch.h"
 
 #include "base/log.h"
+#include "base/threads.h"
+#include "host/diagnosis.h"
 
 namespace meshccl {
 namespace {
@@ -18,7 +20,7 @@ GpuWatch::GpuWatch(Switchboard& switchboard, Audit& audit,
       circuits_(std::move(circuits)),
       ends_process_(ends_process),
       is_reported_(is_reported),
-      thread_([this] { serve(); }) {}
+      thread_(start_thread("meshccl-watch", [this] { serve(); })) {}
 
 GpuWatch::~GpuWatch() {
   stop_.set_value();
@@ -26,7 +28,6 @@ GpuWatch::~GpuWatch() {
 }
 
 void GpuWatch::serve() {
-  pthread_setname_np(pthread_self(), "meshccl-watch");
   const std::future<void> stop = stop_.get_future();
   do {
     take_turn();
@@ -44,7 +45,7 @@ void GpuWatch::take_turn() {
   try {
     if (!switchboard_.has_failed()) look();
   } catch (const std::exception& error) {
-    switchboard_.fail(concat("rank ", switchboard_.rank(), ": ", error.what()));
+    switchboard_.fail(concat("rank ", switchboard_.rank(), ": ", describe_error(error)));
   }
   if (switchboard_.has_failed()) clean_up();
 }
@@ -103,9 +104,14 @@ void GpuWatch::look_at_nccl(GpuCircuit& circuit, const device::NcclCall& call,
   }
 }
 
-// Only a refused connection shows a rank's death.
+// Only a refused connection shows that a rank has left.
 void GpuWatch::ask_after_awaited() {
   const Clock::time_point now = Clock::now();
+  if (awaited_.empty()) last_unhindered_ = now;
+  if (const auto dead = switchboard_.dead_rank();
+      dead && now > last_unhindered_ + kPatienceAfterDeath) {
+    return fail_for_loss_of(*dead);
+  }
   if (!awaited_.empty() && now > next_question_) {
     next_question_ = now + kBetweenQuestions;
     const Greeting question{.purpose = Purpose::question};
@@ -114,10 +120,12 @@ void GpuWatch::ask_after_awaited() {
     }
   }
   for (const auto& [peer, since] : gone_since_) {
-    if (!awaited_.contains(peer) || now < since + kGrace) continue;
-    return switchboard_.fail(
-        concat("a CUDA call on rank ", switchboard_.rank(), ": ", describe_lost(peer)));
+    if (awaited_.contains(peer) && now > since + kGrace) return fail_for_loss_of(peer);
   }
+}
+
+void GpuWatch::fail_for_loss_of(int peer) {
+  switchboard_.fail(concat("a CUDA call on rank ", switchboard_.rank(), ": ", describe_lost(peer)));
 }
 
 // Asked, the neighbour fails the group with both sides of the story.

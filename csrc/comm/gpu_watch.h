@@ -35,6 +35,7 @@ class GpuWatch {
   void look_at(GpuCircuit& circuit);
   void look_at_nccl(GpuCircuit& circuit, const device::NcclCall& call, Clock::duration waited);
   void ask_after_awaited();
+  void fail_for_loss_of(int peer);
   void explain_disagreement(const Signature& own);
   void explain_nccl_timeout(const device::NcclCall& call);
   void fail_unless_told_more(const std::string& cause);
@@ -51,6 +52,7 @@ class GpuWatch {
   std::set<int> awaited_;  // by a kernel, since the last look
   std::map<int, Clock::time_point> gone_since_;
   Clock::time_point next_question_;
+  Clock::time_point last_unhindered_ = Clock::now();
   bool has_found_disagreement_ = false;
   std::optional<Clock::time_point> failed_at_;
   std::optional<Clock::time_point> spoilt_at_;

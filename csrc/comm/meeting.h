@@ -44,6 +44,13 @@ class Meeting {
     return items;
   }
 
+  // After the first round: from now on, a long wait runs `check`, which throws if there is no point
+  // in going on.
+  void watch(std::function<void()> check) { watch_ = std::move(check); }
+
+  // Tells the ranks that still wait why this one cannot go on.
+  void call_off(const std::string& cause) noexcept;
+
   int ranks() const { return ranks_; }
 
  private:
@@ -53,7 +60,11 @@ class Meeting {
   std::string await_roster(const std::string& card);
   std::string key(const std::string& name) const;
   std::vector<int> missing_ranks(int first);
+  std::string failure_key() const;
+  void put(const std::string& key, const std::string& value);
+  std::optional<std::string> look_up(const std::string& key);
   bool pause();  // false at the deadline
+  void check_on_others();
 
   Store& store_;
   int rank_;
@@ -61,6 +72,9 @@ class Meeting {
   Milliseconds timeout_;
   Clock::time_point start_ = Clock::now();
   std::function<void()> check_interrupt_;
+  std::function<void()> watch_;
+  Clock::time_point next_check_;
+  bool is_called_off_ = false;
   std::string session_;
   int round_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <map>
 
 #include "base/numbers.h"
@@ -15,7 +16,7 @@ namespace meshccl {
 namespace {
 
 // Raised whenever ranks of two builds could no longer work together.
-constexpr int kWireVersion = 2;
+constexpr int kWireVersion = 3;
 
 struct Card {
   Token token{};
@@ -24,6 +25,7 @@ struct Card {
   SocketAddress unix_socket;
   SocketAddress route;  // this rank's address on the way to the store, if it has one
   uint64_t machine = 0;
+  uint64_t network_namespace = 0;
   cpu_set_t cores{};
   double quota = 0;
   int local_ranks = 0;
@@ -46,6 +48,27 @@ int lowest_rank_on_host(const std::vector<Card>& cards, int rank) {
     if (state == 0 || state == EINPROGRESS) return other;
   }
   return rank;
+}
+
+// A rank whose socket must be within reach, and twice is not, has gone. By the second time, one
+// that left for a reason has said why.
+std::function<void()> watch_over_neighbours(const std::vector<Card>& cards, int rank) {
+  std::map<int, SocketAddress> sockets;
+  const Card& own = cards[rank];
+  for (int peer = 0; peer < count_of(cards); ++peer) {
+    const Card& card = cards[peer];
+    // Clones of one virtual machine differ in their addresses alone.
+    const bool is_neighbour = peer != rank && card.machine == own.machine &&
+                              card.network_namespace == own.network_namespace &&
+                              card.route.text() == own.route.text();
+    if (is_neighbour) sockets[peer] = card.unix_socket;
+  }
+  return [sockets, gone = std::optional<int>()]() mutable {
+    if (gone) throw GroupError(describe_lost(*gone));
+    for (const auto& [peer, socket] : sockets) {
+      if (!gone && Dialling(socket).await(Clock::now()) == ECONNREFUSED) gone = peer;
+    }
+  };
 }
 
 // The ranks' seats, with whether they must share cores. The job's other ranks count too.
@@ -98,6 +121,14 @@ SocketAddress tcp_address(const std::vector<Card>& cards, int rank, const Settin
                           " has no network interface; name one in MESHCCL_SOCKET_IFNAME"));
 }
 
+void check_ports_lead_out(const std::vector<SocketAddress>& ports) {
+  for (int rank = 0; rank < count_of(ports); ++rank) {
+    require(leads_out(ports[rank]), "the group spans hosts, but rank ", rank, " listens at ",
+            ports[rank].text(),
+            ", which is loopback; name its real interface in MESHCCL_SOCKET_IFNAME");
+  }
+}
+
 }  // namespace
 
 Topology Placing::cpu_topology(std::span<const int> ranks) const {
@@ -121,6 +152,7 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
            .unix_socket = abstract_unix_address(concat("meshccl-", random_word())),
            .route = address_towards(store_host).value_or(SocketAddress{}),
            .machine = machine_id(),
+           .network_namespace = network_namespace_id(),
            .quota = cores.quota,
            .local_ranks = settings.local_ranks,
            .rule_count = count_of(rules),
@@ -136,6 +168,7 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
 
   const std::vector<Card> cards = meeting.exchange(own);
   check_settings_agree(cards);
+  meeting.watch(watch_over_neighbours(cards, rank));
 
   Placing& placing = directory.placing;
   placing.whereabouts = whereabouts;
@@ -155,6 +188,7 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
     directory.listeners.push_back(
         listen_at(tcp_address(cards, rank, settings, placing.is_one_host())));
     ports = meeting.exchange(address_of_socket(directory.listeners.back().get()));
+    if (!placing.is_one_host()) check_ports_lead_out(ports);
   }
   for (int peer = 0; peer < count_of(cards); ++peer) {
     const bool is_near = hosts[peer] == hosts[rank];

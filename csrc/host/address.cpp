@@ -82,7 +82,8 @@ SocketAddress abstract_unix_address(const std::string& name) {
 
 std::optional<SocketAddress> address_towards(const SocketAddress& target) {
   // Connecting a datagram socket only looks up the route.
-  const Descriptor probe(socket(target.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const Descriptor probe =
+      Descriptor::from([&] { return socket(target.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   const SocketAddress anywhere = with_port(target, 9);
   if (!probe || connect(probe.get(), anywhere.get(), anywhere.length) != 0) return std::nullopt;
   return with_port(address_of_socket(probe.get()), 0);

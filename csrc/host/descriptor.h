@@ -1,18 +1,25 @@
-// File descriptors that close themselves.
+// File descriptors that close themselves, and that a forked child does not keep: peers learn of a
+// rank's death by its sockets closing, which a DataLoader's worker must not prevent.
 #pragma once
 
+#include <functional>
+#include <string>
 #include <string_view>
 #include <utility>
 
 namespace meshccl {
 
-// Throws a GroupError that says what could not be done, why (errno) and what to try.
+// What could not be done, why (errno) and what to try; and the same as a GroupError.
+std::string describe_system_error(std::string_view action);
 [[noreturn]] void throw_system_error(std::string_view action);
+
+// How many forks lie between this process and the one that first opened a descriptor. What was made
+// under another count belongs to a parent: its descriptors are closed, and it must not be touched.
+int fork_count();
 
 class Descriptor {
  public:
   Descriptor() = default;
-  explicit Descriptor(int number) : number_(number) {}
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);
@@ -20,8 +27,10 @@ class Descriptor {
   }
   ~Descriptor();
 
-  // Takes the result of a system call, and throws if it failed.
-  static Descriptor checked(int number, std::string_view action);
+  // `open` is a system call that does not block; no fork comes between it and the bookkeeping.
+  // If it fails, the first gives an empty descriptor and leaves errno, and the second throws.
+  static Descriptor from(const std::function<int()>& open);
+  static Descriptor checked(const std::function<int()>& open, std::string_view action);
 
   int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "host/diagnosis.h"
 #include "schedule/catalogue.h"
 
 namespace meshccl {
@@ -52,7 +53,11 @@ void HostExecutor::run(const Job& job, std::span<const BoundBlock> blocks, Patie
     drive(job, busy_tracks, patience);
   } catch (const Disagreement& disagreement) {
     explain(job, disagreement);
+  } catch (const Unreachable& unreachable) {
+    if (job.signature.number == 0) throw;
+    time_out(job, {unreachable.peer});
   }
+  switchboard_.history().note_finished(job.signature);
 }
 
 void HostExecutor::drive(const Job& job, size_t busy_tracks, Patience patience) {
@@ -69,17 +74,19 @@ void HostExecutor::drive(const Job& job, size_t busy_tracks, Patience patience) 
     if (has_moved) {
       waiter.note_progress();
     } else if (waiter.wait(stalls_) > job.call.timeout) {
-      throw GroupError(concat("timed out after ", seconds_in(job.call.timeout), " s waiting for ",
-                              name_peers(stalls_),
-                              "; check that every rank makes this call, or raise the timeout"));
+      time_out(job, peers_in(stalls_));
     }
   }
 }
 
-// The peer knows what it passed. Asked, it fails the group with both sides of the story.
+void HostExecutor::time_out(const Job& job, const std::vector<int>& awaited) {
+  throw GroupError(concat("timed out after ", seconds_in(job.call.timeout), " s waiting for ",
+                          name_missing(switchboard_, awaited, &job.signature),
+                          "; check that every rank makes this call, or raise the timeout"));
+}
+
 void HostExecutor::explain(const Job& job, const Disagreement& disagreement) {
-  switchboard_.tell({disagreement.peer}, question_about(job.signature));
-  switchboard_.await_news();
+  confront(switchboard_, disagreement.peer, job.signature);
   if (job.call.collective == Collective::all_to_all) {
     throw GroupError(concat("rank ", disagreement.peer, " does not send the ",
                             disagreement.expected_bytes,

@@ -22,6 +22,7 @@ class HostExecutor {
 
  private:
   void drive(const Job& job, size_t busy_tracks, Patience patience);
+  [[noreturn]] void time_out(const Job& job, const std::vector<int>& awaited);
   [[noreturn]] void explain(const Job& job, const Disagreement& disagreement);
 
   Switchboard& switchboard_;

@@ -3,8 +3,10 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
+#include "host/descriptor.h"
 #include "topo/topology.h"
 
 namespace meshccl {
@@ -26,7 +28,14 @@ enum class Purpose : uint8_t {
   channel,    // the connection stays open
   question,   // "I am waiting for you in this call: did you make the same?"
   roll_call,  // "this CUDA call has timed out: do you know who has not made it?"
+  inquiry,    // "what was your last call?", to which a greeting comes back
   failure,    // "the group has failed, and this is why"
+  death,      // "`rank` has died"
+
+  // "If this connection closes without one of the next two, I have died."
+  lifeline,
+  farewell,
+  plea,  // "I have failed, and cannot reach the others: tell them why"
 };
 
 struct Greeting {
@@ -40,6 +49,8 @@ struct Greeting {
   uint64_t call_digest = 0;
   std::array<char, 976> letters{};
 
+  std::span<const std::byte> bytes() const { return std::as_bytes(std::span(this, 1)); }
+
   void set_text(std::string_view text) { text.copy(letters.data(), letters.size() - 1); }
 
   std::string_view text() const {
@@ -49,5 +60,16 @@ struct Greeting {
 };
 
 static_assert(sizeof(Greeting) == 1024);
+
+enum class Hearing : uint8_t { partial, whole, closed };
+
+// A greeting may come in pieces.
+struct IncomingGreeting {
+  Greeting greeting;
+  Descriptor attached;
+  size_t received = 0;
+
+  Hearing read_from(const Descriptor& socket);
+};
 
 }  // namespace meshccl

@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/threads.h"
+#include "host/diagnosis.h"
 
 namespace meshccl {
 namespace {
@@ -25,8 +27,15 @@ std::string title(const Transfer& transfer) {
 
 }  // namespace
 
+std::exception_ptr fail_in_transfer(Switchboard& switchboard, const std::exception& cause) {
+  return switchboard.failed_by(
+      concat("send or recv on rank ", switchboard.rank(), ": ", describe_error(cause)));
+}
+
 Mailbox::Mailbox(Switchboard& switchboard, Patience patience)
-    : switchboard_(switchboard), patience_(patience), thread_([this] { serve(); }) {}
+    : switchboard_(switchboard),
+      patience_(patience),
+      thread_(start_thread("meshccl-p2p", [this] { serve(); })) {}
 
 Mailbox::~Mailbox() {
   {
@@ -49,14 +58,12 @@ void Mailbox::post(Transfer transfer) {
 }
 
 void Mailbox::serve() {
-  pthread_setname_np(pthread_self(), "meshccl-p2p");
   std::exception_ptr error;
   try {
     run();
     error = std::make_exception_ptr(GroupError("the group was destroyed first"));
   } catch (const std::exception& cause) {
-    error = switchboard_.failed_by(
-        concat("send or recv on rank ", switchboard_.rank(), ": ", cause.what()));
+    error = fail_in_transfer(switchboard_, cause);
   }
   {
     const std::scoped_lock lock(mutex_);
@@ -261,9 +268,11 @@ void Mailbox::check_deadlines() const {
   const Clock::time_point now = Clock::now();
   for (const Transfer& transfer : active_) {
     if (now <= transfer.deadline) continue;
+    const bool is_any = transfer.peer == kAnySource;
+    const std::vector<int> awaited = is_any ? switchboard_.peers() : std::vector{transfer.peer};
     throw GroupError(concat(title(transfer), " timed out after ", seconds_in(transfer.timeout),
-                            " s; check that the other rank makes the matching call, or raise the "
-                            "timeout"));
+                            " s waiting for ", name_missing(switchboard_, awaited, nullptr),
+                            "; check that the matching call is made, or raise the timeout"));
   }
 }
 

@@ -26,6 +26,9 @@ struct Transfer {
   size_t moved_bytes = 0;
 };
 
+// Fails the group, and gives its first cause.
+std::exception_ptr fail_in_transfer(Switchboard& switchboard, const std::exception& cause);
+
 class Mailbox {
  public:
   Mailbox(Switchboard& switchboard, Patience patience);

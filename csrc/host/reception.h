@@ -22,6 +22,7 @@ class Reception {
  public:
   struct Handlers {
     std::function<void(Visitor)> on_visitor;  // only for those who know the token
+    std::function<void(int rank)> on_death;   // its lifeline closed without a last word
     std::function<void(const std::string&)> on_error;
   };
 
@@ -31,20 +32,24 @@ class Reception {
   ~Reception();
 
  private:
-  struct Stranger {
-    Visitor visitor;
-    size_t received = 0;
+  struct Caller {
+    Descriptor socket;
     Clock::time_point deadline;
+    IncomingGreeting incoming{};
   };
 
   void serve();
-  bool sleep();                   // false when it is time to stop
-  bool hear(Stranger& stranger);  // false while its greeting may still come
+  bool sleep();  // false when it is time to stop
+  void admit(const Descriptor& listener);
+  bool hear(Caller& stranger);  // false while its greeting may still come
+  void hear_lifeline();
 
   std::vector<Descriptor> listeners_;
   Token token_;
   Handlers handlers_;
-  std::list<Stranger> strangers_;
+  std::list<Caller> strangers_;  // oldest first
+  Caller lifeline_;
+  int lifeline_rank_ = 0;
   Doorbell stop_;
   std::thread thread_;
 };

@@ -6,8 +6,8 @@
 namespace meshccl {
 
 Descriptor make_shared_memory(size_t bytes) {
-  Descriptor memory =
-      Descriptor::checked(memfd_create("meshccl", MFD_CLOEXEC), "create shared memory");
+  Descriptor memory = Descriptor::checked([] { return memfd_create("meshccl", MFD_CLOEXEC); },
+                                          "create shared memory");
   if (ftruncate(memory.get(), static_cast<off_t>(bytes)) != 0)
     throw_system_error("size shared memory");
   return memory;

@@ -16,7 +16,8 @@ namespace {
 
 Descriptor open_socket(int family) {
   Descriptor opened = Descriptor::checked(
-      socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket");
+      [&] { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); },
+      "open a socket");
   // Accepted sockets inherit this from their listener.
   const int on = 1;
   if (family != AF_UNIX) setsockopt(opened.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -54,8 +55,14 @@ Descriptor listen_at(const SocketAddress& address) {
 }
 
 Descriptor accept_from(const Descriptor& listener) {
-  Descriptor accepted(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  if (!accepted && (errno == EMFILE || errno == ENFILE)) throw_system_error("accept a connection");
+  // Out of descriptors, accept() fails even if nobody is waiting.
+  pollfd waiting{listener.get(), POLLIN, 0};
+  if (poll(&waiting, 1, 0) != 1) return {};
+  Descriptor accepted = Descriptor::from(
+      [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  if (!accepted && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)) {
+    throw_system_error("accept a connection");
+  }
   return accepted;
 }
 
@@ -70,6 +77,7 @@ void Dialling::try_connect() {
 
 int Dialling::await(Clock::time_point deadline) {
   // A Unix socket says EAGAIN while its listener's queue is full.
+  if (state_ == EAGAIN) try_connect();
   while (state_ == EAGAIN && Clock::now() < deadline) {
     std::this_thread::sleep_for(Milliseconds(1));
     try_connect();
@@ -109,7 +117,7 @@ ssize_t receive_with_descriptor(const Descriptor& socket, std::span<std::byte> b
   if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
     int number = -1;
     std::memcpy(&number, CMSG_DATA(rights), sizeof number);
-    attached = Descriptor(number);
+    attached = Descriptor::from([&] { return number; });
   }
   return received;
 }

@@ -1,7 +1,8 @@
 // A rank's connections to its group, and the group's failure.
 //
 // Channels are set up on first use, so a group is cheap. Questions and news of failure go over
-// connections made for the occasion, so they cost nothing while all is well.
+// connections made for the occasion, so they cost nothing while all is well. Only one connection is
+// there from the start: a silent lifeline to the next rank, which sees it close if this one dies.
 #pragma once
 
 #include <atomic>
@@ -9,17 +10,13 @@
 #include <mutex>
 #include <optional>
 
-#include "host/address.h"
+#include "base/error.h"
 #include "host/channel.h"
+#include "host/courier.h"
+#include "host/history.h"
 #include "host/reception.h"
 
 namespace meshccl {
-
-struct Contact {
-  Token token;
-  SocketAddress address;      // a Unix socket means shared memory
-  SocketAddress unix_socket;  // which only its host can reach
-};
 
 // Which of the channels between two ranks.
 struct Line {
@@ -27,11 +24,18 @@ struct Line {
   int track = 0;
 };
 
+// What `dial` throws if the network has not led to the peer in time.
+struct Unreachable : GroupError {
+  Unreachable(int rank, const std::string& what) : GroupError(what), peer(rank) {}
+
+  int peer;
+};
+
 class Switchboard {
  public:
   struct Hooks {
-    // Gives the cause if a question or a roll call brings one to light. On the reception's thread.
-    std::function<std::optional<std::string>(const Greeting&)> answer;
+    // Gives the cause if a roll call brings one to light. On the reception's thread.
+    std::function<std::optional<std::string>(uint64_t call_number)> answer_roll_call;
     // Runs once, on whichever thread learns of the failure.
     std::function<void()> on_failure;
     // Called now and then by threads that wait; throws an Interrupt to stop them.
@@ -39,10 +43,18 @@ class Switchboard {
   };
 
   Switchboard(int rank, std::vector<Contact> contacts, std::vector<Descriptor> listeners,
-              Hooks hooks);
+              History& history, Hooks hooks);
+  Switchboard(const Switchboard&) = delete;
+  Switchboard& operator=(const Switchboard&) = delete;
+  ~Switchboard();
+
+  // Once, at start-up.
+  void tie_lifeline(Milliseconds timeout);
 
   int rank() const { return rank_; }
   int ranks() const { return static_cast<int>(contacts_.size()); }
+  std::vector<int> peers() const;  // all other ranks
+  History& history() const { return history_; }
 
   // One end dials, and can send at once. The other picks up, and gets null until the call has
   // come; its service's doorbell rings when one does.
@@ -58,6 +70,17 @@ class Switchboard {
 
   // Greets each peer on a connection of its own, and returns those that are no longer there.
   std::vector<int> tell(const std::vector<int>& peers, Greeting greeting);
+
+  // Asks each peer for its last call on that device.
+  std::vector<Delivery> inquire(const std::vector<int>& peers, Device device);
+
+  // A rank that ended without leaving the group. That alone does not fail it, since the rank may
+  // have done its part: those who then wait in vain do.
+  std::optional<int> dead_rank() const;
+
+  // From now on, a collective that has to wait long fails.
+  void begin_leaving() { is_leaving_ = true; }
+  bool is_leaving() const { return is_leaving_; }
 
   // A function, which may outlive this, that says whether these peers have stopped listening.
   std::function<bool()> departure_check(const std::vector<int>& peers) const;
@@ -76,18 +99,26 @@ class Switchboard {
   // each rank knows whether its neighbour has made the call, even if the neighbour is stopped.
   void call_roll(uint64_t call_number);
 
+  // Throws if nothing has moved for long, and a rank is dead or this one is waiting to leave.
+  void throw_if_hopeless(Clock::duration waited, bool holds_up_leaving) const;
+
   // Throws if the group has failed or the user has interrupted this thread.
   void check() const;
 
  private:
-  Descriptor connect(int peer, const SocketAddress& address, Line line, const Descriptor& memory,
-                     Milliseconds timeout);
+  Descriptor connect(int peer, const SocketAddress& address, Greeting greeting,
+                     const Descriptor& memory, Milliseconds timeout);
+  void end_lifeline(const Greeting& last_word);
   std::optional<Visitor> take_visitor(int peer, Line line);
   bool record(const std::string& cause);
+  bool record_death(int peer);
+  void spread_death(int peer);
   void receive(Visitor visitor);
+  void reply_to_inquiry(const Visitor& visitor) const;
 
   int rank_;
   std::vector<Contact> contacts_;
+  History& history_;
   Hooks hooks_;
   std::array<Doorbell, kServiceCount> doorbells_;
 
@@ -95,7 +126,10 @@ class Switchboard {
   std::map<std::tuple<Service, int, int>, Visitor> waiting_calls_;  // by service, peer and track
   std::string cause_;                                               // constant once failed
   std::atomic<bool> has_failed_ = false;
-  std::mutex failing_;  // so that no thread goes on to exit while the news is being sent
+  std::mutex failing_;   // so that no thread goes on to exit while the news is being sent
+  Descriptor lifeline_;  // under `failing_`
+  std::atomic<int> dead_rank_ = -1;
+  std::atomic<bool> is_leaving_ = false;
 
   Reception reception_;  // last, as its thread uses the rest
 };
@@ -104,7 +138,14 @@ class Switchboard {
 // before the rank itself is blamed.
 constexpr Milliseconds kGrace{250};
 
-// What to say of a rank that has gone.
+// A wait that has lasted this long is given up if any rank is dead.
+constexpr Milliseconds kPatienceAfterDeath{1000};
+
+// How long a rank that leaves waits for its peers to take what it has pending.
+constexpr Milliseconds kLeavingPatience{2000};
+
+// What to say of a rank that has gone, and of one that gave up its pending calls to go.
 std::string describe_lost(int peer);
+std::string describe_leaving(int rank);
 
 }  // namespace meshccl

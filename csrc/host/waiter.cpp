@@ -2,9 +2,11 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/error.h"
+#include "host/diagnosis.h"
 
 namespace meshccl {
 namespace {
@@ -12,6 +14,7 @@ namespace {
 constexpr uint64_t kTurnsBetweenClockReads = 16;
 constexpr Milliseconds kFirstQuestion{500};
 constexpr Milliseconds kBetweenQuestions{1000};
+constexpr size_t kMostAskedAgain = 16;
 
 using std::chrono::microseconds;
 
@@ -39,24 +42,10 @@ Patience Patience::in_background(bool is_crowded) {
   return is_crowded ? kCrowdedPatience : Patience{microseconds(5), microseconds(50)};
 }
 
-std::string name_peers(std::span<const Stall> stalls) {
+std::vector<int> peers_in(std::span<const Stall> stalls) {
   std::set<int> peers;
   for (const Stall& stall : stalls) peers.insert(stall.peer);
-  return concat(peers.size() == 1 ? "rank " : "ranks ", join(peers, ", "));
-}
-
-Greeting question_about(const Signature& call) {
-  Greeting question{.purpose = Purpose::question,
-                    .call_device = call.device,
-                    .call_number = call.number,
-                    .call_digest = call.digest};
-  question.set_text(call.description());
-  return question;
-}
-
-std::string describe_disagreement(int peer, const Signature& own) {
-  return concat("rank ", peer, " made another call than ", own.description(),
-                "; ranks must make the same calls, with the same sizes, in the same order");
+  return {peers.begin(), peers.end()};
 }
 
 Clock::duration Waiter::wait(std::span<const Stall> stalls) {
@@ -72,7 +61,7 @@ Clock::duration Waiter::wait(std::span<const Stall> stalls) {
   } else if (waited_ < patience_.spin + patience_.yield) {
     sched_yield();
   } else {
-    if (lost_peer_ && waited_ > lost_at_ + kGrace) throw GroupError(describe_lost(*lost_peer_));
+    give_up_if_hopeless();
     if (waited_ > next_question_) ask(stalls);
     sleep(stalls);
   }
@@ -105,20 +94,34 @@ void Waiter::sleep(std::span<const Stall> stalls) {
   if (waited_ >= kWaitSlice) switchboard_.check();
 }
 
+void Waiter::give_up_if_hopeless() const {
+  if (lost_peer_ && waited_ > lost_at_ + kGrace) {
+    // A rank that has left may have seen the death, in another group.
+    throw GroupError(describe_lost(switchboard_.dead_rank().value_or(*lost_peer_)));
+  }
+  switchboard_.throw_if_hopeless(waited_,
+                                 service_ == Service::collectives && switchboard_.is_leaving());
+}
+
 // Ranks that disagree about a call may choose different algorithms and never read each other's
-// messages, so each peer is asked once. One that has no channel to close is asked again and again,
-// since only a refused connection shows its death.
+// messages, so peers are asked; and asked again, a few at a time, since they may call late. Where
+// there is no channel to close, a refused connection is also what shows that a peer has left.
 void Waiter::ask(std::span<const Stall> stalls) {
   const bool is_first = next_question_ == kFirstQuestion;
   next_question_ = waited_ + kBetweenQuestions;
-  std::set<int> asked;
   std::set<int> unconnected;
   for (const Stall& stall : stalls) {
     if (stall.channel == nullptr && stall.is_essential) unconnected.insert(stall.peer);
-    if (unconnected.contains(stall.peer) || (is_first && call_)) asked.insert(stall.peer);
+  }
+  std::vector<int> asked =
+      call_ ? peers_in(stalls) : std::vector<int>(unconnected.begin(), unconnected.end());
+  if (!is_first && asked.size() > kMostAskedAgain) {
+    std::ranges::rotate(asked, std::ranges::upper_bound(asked, last_asked_));
+    asked.resize(kMostAskedAgain);
+    last_asked_ = asked.back();
   }
   const Greeting question = call_ ? question_about(*call_) : Greeting{.purpose = Purpose::question};
-  for (const int gone : switchboard_.tell({asked.begin(), asked.end()}, question)) {
+  for (const int gone : switchboard_.tell(asked, question)) {
     if (lost_peer_ || !unconnected.contains(gone)) continue;
     lost_peer_ = gone;
     lost_at_ = Clock::now() - since_;

@@ -38,6 +38,7 @@ class Waiter {
 
  private:
   void sleep(std::span<const Stall> stalls);
+  void give_up_if_hopeless() const;
   void ask(std::span<const Stall> stalls);
 
   Switchboard& switchboard_;
@@ -49,16 +50,12 @@ class Waiter {
   Clock::time_point since_;
   Clock::duration waited_{};
   Clock::duration next_question_{};
+  int last_asked_ = -1;
   std::optional<int> lost_peer_;
   Clock::duration lost_at_{};
 };
 
-// "rank 3" or "ranks 1, 3".
-std::string name_peers(std::span<const Stall> stalls);
-
-Greeting question_about(const Signature& call);
-
-// What to say of a peer that is known only to have made another call than `own`.
-std::string describe_disagreement(int peer, const Signature& own);
+// In order, each once.
+std::vector<int> peers_in(std::span<const Stall> stalls);
 
 }  // namespace meshccl

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -7,6 +8,7 @@
 #include <string>
 
 #include "base/numbers.h"
+#include "base/random.h"
 
 namespace meshccl {
 
@@ -15,6 +17,12 @@ inline uint64_t machine_id() {
   std::string boot_id;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
   return mix(0, boot_id);
+}
+
+// Of the calling thread, and unique within a machine.
+inline uint64_t network_namespace_id() {
+  struct stat file{};
+  return stat("/proc/thread-self/ns/net", &file) == 0 ? file.st_ino : random_word();
 }
 
 // Of the first processor: x86 names its model, and Arm numbers it.

@@ -48,7 +48,9 @@ Backend::~Backend() {
 
 std::shared_ptr<Communicator> Backend::communicator() const {
   std::shared_ptr<Communicator> communicator = group_->communicator();
-  require(communicator != nullptr, "the meshccl group was destroyed; make a new one");
+  require(
+      communicator != nullptr,
+      "the meshccl group was destroyed, or made before this process was forked; make a new one");
   return communicator;
 }
 

@@ -32,7 +32,7 @@ void Group::close_all() {
   // Closing one waits for every kernel on the GPU, so first those of all groups must end.
   for (const auto& weak : groups) {
     const auto group = weak.lock();
-    if (!group || getpid() != group->owner_) continue;
+    if (!group) continue;
     if (const auto communicator = group->communicator())
       without_gil([&] { communicator->leave(); });
   }
@@ -42,12 +42,13 @@ void Group::close_all() {
 }
 
 std::shared_ptr<Communicator> Group::communicator() const {
+  if (is_inherited()) return nullptr;
   const std::scoped_lock lock(mutex_);
   return communicator_;
 }
 
 void Group::close() {
-  if (getpid() != owner_) {
+  if (is_inherited()) {
     // A forked child has none of the threads, and must not speak for its parent: leak it all.
     new std::pair(std::move(communicator_), completions_);  // NOLINT(bugprone-unused-return-value)
     return;

@@ -1,8 +1,6 @@
 // What a backend owns that has threads, and how it ends.
 #pragma once
 
-#include <unistd.h>
-
 #include "comm/communicator.h"
 #include "torch/completions.h"
 
@@ -19,7 +17,7 @@ class Group {
   explicit Group(std::shared_ptr<Communicator> communicator)
       : communicator_(std::move(communicator)) {}
 
-  // Null once closed. A call in progress keeps its own reference.
+  // Null once closed, and in a forked child. A call in progress keeps its own reference.
   std::shared_ptr<Communicator> communicator() const;
   const std::shared_ptr<Completions>& completions() const { return completions_; }
 
@@ -27,7 +25,9 @@ class Group {
   void close();
 
  private:
-  pid_t owner_ = getpid();
+  bool is_inherited() const { return forks_ != fork_count(); }
+
+  int forks_ = fork_count();
   mutable std::mutex mutex_;
   std::shared_ptr<Communicator> communicator_;
   std::shared_ptr<Completions> completions_ = std::make_shared<Completions>();

@@ -1,6 +1,7 @@
 """Registers the backend with torch.distributed."""
 
 import atexit
+import multiprocessing.util
 
 import torch
 import torch.distributed as dist
@@ -22,6 +23,9 @@ def _has_gpu() -> bool:
 
 def create(group: _DistributedBackendOptions, pg_options: object) -> native.Backend:
     options = options_from(pg_options)
+    if multiprocessing.parent_process() is not None:
+        # A forked worker runs no atexit handlers, and its peers would take it for killed.
+        multiprocessing.util.Finalize(None, native.close_all_groups, exitpriority=0)
     return native.Backend(
         group.store,
         group.group_rank,

@@ -1,10 +1,21 @@
-#include "comm/history.h"
+#include "host/history.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/log.h"
 
 namespace meshccl {
+namespace {
+
+bool brings_something(const Signature& call, int from, int to) {
+  if (!has_root(call.collective)) return true;
+  const bool is_from_root =
+      call.collective == Collective::broadcast || call.collective == Collective::scatter;
+  return call.root == (is_from_root ? from : to);
+}
+
+}  // namespace
 
 void History::admit(std::span<Job> jobs) {
   const std::scoped_lock lock(mutex_);
@@ -34,6 +45,24 @@ uint64_t History::total() const {
 uint64_t History::next_number(Device device) const {
   const std::scoped_lock lock(mutex_);
   return calls_by_device_[static_cast<size_t>(device)] + 1;
+}
+
+std::optional<Signature> History::last(Device device) const {
+  for (const std::vector<Signature> calls = recent();
+       const Signature& call : calls | std::views::reverse) {
+    if (call.device == device) return call;
+  }
+  return std::nullopt;
+}
+
+std::optional<Signature> History::last_known_of(int peer, Device device) const {
+  const uint64_t finished = finished_[static_cast<size_t>(device)];
+  for (const std::vector<Signature> calls = recent();
+       const Signature& call : calls | std::views::reverse) {
+    if (call.device != device || call.number > finished) continue;
+    if (brings_something(call, peer, rank_)) return call;
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> History::compare(const Greeting& question) const {
