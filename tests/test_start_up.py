@@ -86,7 +86,7 @@ def lose_the_store(me, port):
         die()
     store.set("connected", "")
     with pytest.raises(
-        dist.DistBackendError, match="server, which is rank 0 or torchrun, has exit"
+        dist.DistBackendError, match="which is rank 0 or torchrun, has exited"
     ):
         dist.init_process_group("meshccl", store=store, rank=1, world_size=2)
 
