@@ -85,9 +85,7 @@ def lose_the_store(me, port):
         store.wait(["connected"])
         die()
     store.set("connected", "")
-    with pytest.raises(
-        dist.DistBackendError, match="which is rank 0 or torchrun, has exited"
-    ):
+    with pytest.raises(dist.DistBackendError, match="which is rank 0 or torchrun, has exited"):
         dist.init_process_group("meshccl", store=store, rank=1, world_size=2)
 
 

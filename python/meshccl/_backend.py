@@ -1,12 +1,10 @@
 """Registers the backend with torch.distributed."""
 
-import atexit
-import multiprocessing.util
-
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import _DistributedBackendOptions
 
+from meshccl import _exiting
 from meshccl._kernels import find_kernels
 from meshccl._loader import native
 from meshccl._options import options_from
@@ -23,9 +21,7 @@ def _has_gpu() -> bool:
 
 def create(group: _DistributedBackendOptions, pg_options: object) -> native.Backend:
     options = options_from(pg_options)
-    if multiprocessing.parent_process() is not None:
-        # A forked worker runs no atexit handlers, and its peers would take it for killed.
-        multiprocessing.util.Finalize(None, native.close_all_groups, exitpriority=0)
+    _exiting.note_new_group()
     return native.Backend(
         group.store,
         group.group_rank,
@@ -42,4 +38,4 @@ def register() -> None:
     devices = ["cpu", "cuda"] if _has_gpu() else ["cpu"]
     dist.Backend.register_backend(NAME, create, extended_api=True, devices=devices)
     native.set_kernel_finder(find_kernels)
-    atexit.register(native.close_all_groups)
+    _exiting.register()

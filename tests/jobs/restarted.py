@@ -1,12 +1,13 @@
 """Under torchrun: a rank is killed in mid-training, and the next workers resume from a checkpoint.
 
-It ends without destroying its group, with a call in flight.
+It ends without destroying its group, with a call in flight and a daemon thread waiting in another.
 """
 
 import copy
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import torch
@@ -48,4 +49,5 @@ for step in range(first, STEPS):
 torch.testing.assert_close(model.state_dict(), alone.state_dict())
 if rank == 0:
     print(f"resumed at step {first} and matches one process")
+threading.Thread(target=dist.recv, args=(torch.ones(1), 1 - rank), daemon=True).start()
 dist.all_reduce(torch.ones(1 << 20), async_op=True).get_future().then(lambda done: done.value())
