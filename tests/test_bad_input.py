@@ -21,6 +21,11 @@ def bad_calls(me):
     def reduce(dtype, op):
         dist.reduce(vector(16, torch.uint8).view(dtype), 0, op)
 
+    def freed():
+        tensor = torch.ones(4)
+        tensor.untyped_storage().resize_(0)
+        return tensor
+
     def root(rank):
         options = dist.BroadcastOptions()
         options.rootRank = rank
@@ -54,7 +59,9 @@ def bad_calls(me):
         "Float8_e5m2 by BXOR; .* for integers": lambda: reduce(torch.float8_e5m2, ReduceOp.BXOR),
         "e8m0fnu by SUM; .* no arithmetic": lambda: reduce(torch.float8_e8m0fnu, ReduceOp.SUM),
         "share one address": lambda: dist.all_reduce(vector(1).expand(4)),
-        "sparse": lambda: dist.all_reduce(torch.ones(4).to_sparse()),
+        "takes SUM alone": lambda: dist.all_reduce(torch.ones(4).to_sparse(), ReduceOp.MAX),
+        "pass a dense one": lambda: backend.broadcast(torch.ones(4).to_sparse(), 0),
+        "has no memory": lambda: dist.all_reduce(freed()),
         "the tensor is on meta": lambda: backend.allreduce([torch.ones(4, device="meta")]),
         "rank 2 is not in the group": lambda: dist.group.WORLD.send([torch.ones(4)], 2, 0),
     }

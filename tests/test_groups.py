@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
 
+from meshccl._calls import backend_of
 from meshccl._loader import native
 from support.ranks import run_ranks
 from support.reference import assert_same, check_collective
@@ -133,13 +135,20 @@ def use_subgroups(me):
             assert vector[0].item() == sum(10**rank for rank in ranks)
             check_collective(me, "scatter", 100, root=len(ranks) - 1, group=group)
 
+    mesh = init_device_mesh(me.device.type, (2, 2))
+    for dimension, sums in enumerate(([101, 1010] * 2, [11, 11, 1100, 1100])):
+        vector = me.filled(10**me.rank)
+        dist.all_reduce(vector, group=mesh.get_group(dimension))
+        assert vector[0].item() == sums[me.rank]
 
-def test_subgroups_may_overlap(route):
+
+def test_subgroups_may_overlap_and_form_a_mesh(route):
     run_ranks(use_subgroups, 4, route=route)
 
 
 def split_the_world(me):
     me.join(device_id=me.device)
+    assert backend_of(None).cuda_path() == me.path, "it is set up before its first call"
     half = dist.split_group(split_ranks=[[0, 2], [1]])
     vector = me.filled(10**me.rank)
     dist.all_reduce(vector, group=half)

@@ -1,6 +1,9 @@
+import time
+
 import torch
 import torch.distributed as dist
 
+from meshccl._calls import backend_of
 from support.ranks import run_ranks
 from support.reference import assert_same, check_collective, values_of
 
@@ -27,6 +30,31 @@ def test_every_size_arrives_whole(cpu_route):
 
 def test_a_rank_may_send_to_itself():
     run_ranks(pass_around_a_ring, 1)
+
+
+def batch_and_poll(me):
+    backend, peer = backend_of(None), 1 - me.rank
+    for waits_by_future in (False, True):
+        inboxes = [me.filled(-1, count) for count in (3, 50_000)]
+        backend._start_coalescing()
+        for inbox in inboxes:
+            backend.send([me.filled(me.rank, len(inbox))], peer, 0)
+            backend.recv([inbox], peer, 0)
+        batch = backend._end_coalescing()
+        while not waits_by_future and not batch.is_completed():
+            time.sleep(0.001)
+        outputs = batch.get_future().wait() if waits_by_future else inboxes
+        assert_same(torch.cat(outputs), torch.full((50_003,), float(peer)))
+
+    vector = me.filled(me.rank)
+    work = (dist.irecv if me.rank else dist.isend)(vector, peer)
+    while not work.is_completed():
+        time.sleep(0.001)
+    assert_same(vector, torch.zeros(1000))
+
+
+def test_a_batch_has_a_future_and_transfers_can_be_polled(route):
+    run_ranks(batch_and_poll, 2, route=route)
 
 
 def receive_tags_backwards(me):

@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch.distributed import ReduceOp
 
 import meshccl
+from meshccl._calls import backend_of
 from support.ranks import run_ranks
 from support.reference import (
     all_gather_flat,
@@ -130,6 +131,86 @@ def test_strided_unaligned_and_scalar_tensors(route):
     run_ranks(use_odd_views, 3, route=route)
 
 
+def use_odd_inputs_and_outputs(me):
+    def gathered(source, output):
+        before = source.cpu().clone()
+        all_gather_flat(output, source)
+        assert_same(source, before, "the input")
+        return output
+
+    ranks = torch.arange(float(me.size))
+    expanded = me.filled(me.rank, 1).expand(4)
+    assert_same(gathered(expanded, me.filled(0, 24)[::2]), ranks.repeat_interleave(4))
+    assert gathered(me.filled(0, 0), me.filled(0, 0)).numel() == 0
+
+    # Ranks need not agree on the memory format.
+    image = values_of(0, 120).view(2, 3, 4, 5)
+    layout = torch.channels_last if me.rank else torch.contiguous_format
+    own = image.clone(memory_format=layout).to(me.device)
+    dist.all_reduce(own)
+    assert_same(own, image * me.size)
+    assert own.is_contiguous(memory_format=layout)
+
+    # torch's dispatcher resolves these bits for dist.*, so only a backend's own caller passes them.
+    numbers = torch.full((4,), 1 + 2j).to(me.device)
+    backend_of(None).broadcast(numbers.conj() if me.rank == 0 else numbers, 0).wait()
+    assert_same(numbers, torch.full((4,), 1 - 2j if me.rank else 1 + 2j))
+    vector = me.filled(1, 4)
+    backend_of(None).allreduce(vector._neg_view() if me.rank == 0 else vector, ReduceOp.SUM).wait()
+    assert_same(vector, torch.full((4,), 1.0 if me.rank else -1.0))
+
+    if me.device.type == "cpu":
+        skewed = torch.frombuffer(bytearray(8 * 5001 + 1), dtype=torch.float64, offset=1)
+        skewed.copy_(values_of(0, 5001))
+        dist.all_reduce(skewed)
+        assert_same(skewed, values_of(0, 5001, torch.float64) * me.size)
+
+    # Each call sees the one before, though none is waited for in between.
+    strided = me.filled(1, 200_000)[::2]
+    works = [dist.all_reduce(strided, async_op=True) for _ in range(3)]
+    works[-1].wait()
+    assert_same(strided, torch.full((100_000,), 27.0))
+
+    for root in range(me.size):
+        options = dist.GatherOptions()
+        options.rootRank = root
+        whole = me.filled(-1, 2 * me.size if me.rank == root else 0)
+        backend_of(None).gather_single(whole, me.filled(me.rank, 2), options).wait()
+        assert_same(whole, ranks.repeat_interleave(2)[: len(whole)])
+    (result,) = dist.reduce(me.filled(1, 2), 0, async_op=True).get_future().wait()
+    assert_same(result, torch.full((2,), 1.0 if me.rank else 3.0))
+
+
+def test_expanded_empty_channels_last_conjugate_and_negative_tensors(route):
+    run_ranks(use_odd_inputs_and_outputs, 3, route=route)
+
+
+def share_memory_between_coalesced_calls(me):
+    group, base = dist.group.WORLD, values_of(0, 30_000)
+    whole = base.to(me.device, copy=True)
+    group.allreduce_coalesced([whole, whole, whole[10:50:2], whole[100:]]).wait()
+    assert_same(whole, base * me.size)
+
+    # The first call's output is the second's input.
+    first, second = me.filled(me.rank, 2), me.filled(10 + me.rank, 4)
+    last = me.filled(0, 8)
+    with dist._coalescing_manager():
+        all_gather_flat(second, first)
+        all_gather_flat(last, second)
+    assert second.tolist() == [0, 0, 1, 1]
+    assert last.tolist() == [10] * 4 + [11] * 4
+
+    with dist._coalescing_manager():
+        reduce_scatter_flat(second, last)
+        reduce_scatter_flat(first, second)
+    assert second.tolist() == [20 + 2 * me.rank] * 4
+    assert first.tolist() == [2 * me.rank] * 2
+
+
+def test_coalesced_calls_read_what_was_passed_even_if_they_share_memory(route):
+    run_ranks(share_memory_between_coalesced_calls, 2, route=route)
+
+
 def share_memory_between_input_and_output(me):
     count = 50_001
     inputs = [values_of(rank, count * me.size) for rank in range(me.size)]
@@ -213,6 +294,14 @@ def use_coalesced_and_object_forms(me):
     objects = [None] * me.size
     dist.all_gather_object(objects, {"rank": "x" * me.rank})
     assert objects == [{"rank": ""}, {"rank": "x"}]
+    gathered, received = [None] * me.size, [None]
+    dist.gather_object(objects[me.rank], gathered if me.rank == 1 else None, dst=1)
+    dist.broadcast_object_list(gathered, src=1)
+    assert gathered == objects
+    dist.scatter_object_list(received, objects if me.rank == 0 else None, src=0)
+    assert received == [objects[me.rank]]
+    (dist.recv_object_list if me.rank else dist.send_object_list)(received, 1 - me.rank)
+    assert received == [objects[0]]
 
 
 def test_coalesced_functional_and_object_collectives(route):

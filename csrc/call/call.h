@@ -1,6 +1,7 @@
 // One collective call, as both executors see it.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "base/clock.h"
@@ -82,6 +83,8 @@ struct Job {
   bool sizes_are_shared = true;
 
   Region workspace{};  // GPU memory that the caller must provide, if `bytes` is not 0
+
+  std::function<void()> on_turn{};  // fills a CPU call's input, once earlier calls have ended
 };
 
 }  // namespace meshccl

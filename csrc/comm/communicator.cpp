@@ -52,23 +52,46 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
 
 Communicator::~Communicator() {
   leave();
+  cpu_order_->start_all();
+  gpu_order_->start_all();
   gpu_.close();
 }
 
 void Communicator::leave() {
   if (has_left_.exchange(true)) return;
   switchboard_.begin_leaving();
-  const Clock::time_point deadline = Clock::now() + kLeavingPatience;
+  Clock::time_point deadline = Clock::now() + kLeavingPatience;
   const auto can_leave = [&] {
     if (switchboard_.has_failed()) return true;
-    if (!cpu_.is_idle()) return false;  // which ends once nothing has moved for that long
+    const bool has_held = has_held_calls();  // first, since they move on to the queues
+    if (!cpu_.is_idle()) {                   // which ends once nothing has moved for that long
+      if (has_held) deadline = Clock::now() + kLeavingPatience;
+      return false;
+    }
     const bool is_busy =
-        gpu_.has_pending(GpuPath::Calls::all) || (mailbox_ && mailbox_->is_sending());
+        has_held || gpu_.has_pending(GpuPath::Calls::all) || (mailbox_ && mailbox_->is_sending());
     return !is_busy || Clock::now() > deadline;
   };
   poll_until(can_leave, [] {});
-  if (gpu_.has_pending(GpuPath::Calls::all))
+  if (has_held_calls() || gpu_.has_pending(GpuPath::Calls::all))
     switchboard_.fail(describe_leaving(switchboard_.rank()));
+}
+
+bool Communicator::has_held_calls() const {
+  return cpu_order_->has_earlier_calls() || gpu_order_->has_earlier_calls();
+}
+
+void Communicator::check_held_calls() {
+  for (CallOrder* order : {cpu_order_.get(), gpu_order_.get()}) {
+    // A call that runs has a deadline of its own.
+    if (!cpu_.is_idle() || gpu_.has_submitted_collectives()) order->note_progress();
+    if (order->is_overdue()) {
+      fail(concat("a call on rank ", rank(),
+                  " timed out behind the callback of an earlier call's future; a callback must not "
+                  "wait for a later call"));
+    }
+    if (switchboard_.has_failed()) order->start_all();
+  }
 }
 
 void Communicator::run(std::span<Job> jobs) {
@@ -106,7 +129,8 @@ GpuCircuit& Communicator::prepare_transfer_on_gpu(Job& job, int peer, Direction 
 }
 
 void Communicator::await_gpu_thread() {
-  poll_until([&] { return !gpu_.has_submitted_collectives(); }, check_interrupt_);
+  poll_until([&] { return !gpu_order_->has_earlier_calls() && !gpu_.has_submitted_collectives(); },
+             check_interrupt_);
 }
 
 void Communicator::throw_if_failed() {
@@ -117,7 +141,9 @@ void Communicator::throw_if_failed() {
 void Communicator::drain() {
   poll_until(
       [&] {
-        return !gpu_.has_pending(GpuPath::Calls::all_but_receives) || switchboard_.has_failed();
+        const bool is_busy =
+            gpu_order_->has_earlier_calls() || gpu_.has_pending(GpuPath::Calls::all_but_receives);
+        return !is_busy || switchboard_.has_failed();
       },
       check_interrupt_);
 }

@@ -4,6 +4,7 @@
 // usable. Whatever goes wrong after that fails the group, on every rank, with a GroupError.
 #pragma once
 
+#include "comm/call_order.h"
 #include "comm/cpu_path.h"
 #include "comm/gpu_path.h"
 #include "comm/rendezvous.h"
@@ -45,6 +46,17 @@ class Communicator {
   GpuCircuit& prepare_transfer_on_gpu(Job& job, int peer, Direction direction, GpuPlace place);
   std::optional<cuda::Path> gpu_path() const { return gpu_.path(); }
 
+  // Collective: does now what the first CUDA collective would do first.
+  void connect_gpu(int ordinal, Milliseconds timeout) { gpu_.connect(ordinal, timeout); }
+
+  // Collectives pass through this before they are run or submitted.
+  CallOrder& order(Device device) const {
+    return *(device == Device::cpu ? cpu_order_ : gpu_order_);
+  }
+
+  // Call it now and then while an order has a gap. It gives the held calls their deadline.
+  void check_held_calls();
+
   // Waits until no CUDA collective is left that is not on a stream yet.
   void await_gpu_thread();
 
@@ -55,6 +67,8 @@ class Communicator {
   void throw_if_failed();
 
   void abort();
+  void fail(const std::string& cause) { switchboard_.fail(cause); }
+  int rank() const { return switchboard_.rank(); }
 
   // Waits until the pending CUDA collectives and sends have ended, one way or the other.
   void drain();
@@ -66,10 +80,13 @@ class Communicator {
 
  private:
   Communicator(Directory directory, const GroupOptions& options);
+  bool has_held_calls() const;
 
   std::function<void()> check_interrupt_;
   Placing placing_;
   Settings settings_;
+  std::shared_ptr<CallOrder> cpu_order_ = std::make_shared<CallOrder>();
+  std::shared_ptr<CallOrder> gpu_order_ = std::make_shared<CallOrder>();
 
   // The switchboard's thread uses the members before it, and those after it use the switchboard.
   History history_;

@@ -15,7 +15,10 @@ CpuPath::CpuPath(Switchboard& switchboard, History& history, const Topology& top
 CallQueue::Execute CpuPath::executing_with(Patience patience) {
   return [this, patience](std::span<const Job> jobs) {
     for (const Job& job : jobs) {
-      or_fail_group(switchboard_, job.signature, [&] { executor_.run(job, patience); });
+      or_fail_group(switchboard_, job.signature, [&] {
+        if (job.on_turn) job.on_turn();
+        executor_.run(job, patience);
+      });
     }
   };
 }

@@ -71,6 +71,12 @@ GpuCircuit& GpuPath::prepare(std::span<Job> jobs, const Spec* forced, GpuPlace p
   return circuit;
 }
 
+void GpuPath::connect(int ordinal, Milliseconds timeout) {
+  const std::scoped_lock lock(preparing_);
+  check_ordinal("start-up", ordinal);
+  open(std::nullopt, ordinal).set_up({.call = {.timeout = timeout}});
+}
+
 // Coalesced calls get one algorithm, so that they can share a launch.
 void GpuPath::choose(std::span<Job> jobs, const Spec* forced, const cuda::Engine& engine) {
   Selector::Terms terms{.bytes = 0, .limits = {.nccl_refusal = engine.nccl_obstacle()}};

@@ -35,6 +35,9 @@ class GpuPath {
   GpuCircuit& prepare(std::span<Job> jobs, const Spec* forced, GpuPlace place);
   GpuCircuit& prepare_transfer(Job& job, int peer, Direction direction, GpuPlace place);
 
+  // Collective: sets the collectives' circuit up before the first.
+  void connect(int ordinal, Milliseconds timeout);
+
   // Whether the progress thread has a collective.
   bool has_submitted_collectives() const;
 

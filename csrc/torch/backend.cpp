@@ -1,4 +1,5 @@
-// A backend's life, and how its calls get to the core. collectives.cpp has the calls themselves.
+// A backend's life, and how its calls get to the core. collectives.cpp and sparse.cpp have the
+// calls.
 #include "torch/backend.h"
 
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -30,6 +31,10 @@ auto reporting(Communicator& core, Action action) {
   }
 }
 
+void copy_in_at_turn(Job& job, CallTensors& tensors) {
+  if (tensors.needs_copy_in()) job.on_turn = [&tensors] { tensors.copy_in(); };
+}
+
 }  // namespace
 
 Backend::Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu,
@@ -54,28 +59,56 @@ std::shared_ptr<Communicator> Backend::communicator() const {
   return communicator;
 }
 
-Backend::WorkPtr Backend::start(Request& request, c10d::OpType type, Milliseconds timeout,
-                                bool is_async) {
-  const std::shared_ptr<Communicator> core = communicator();
-  CallTensors& tensors = request.tensors();
-  require(!request.calls().empty(), tensors.call(), ": the list of tensors is empty");
-  require(!is_handling_interrupt(), tensors.call(),
+void Backend::check_not_in_handler(std::string_view call) {
+  require(!is_handling_interrupt(), call,
           ": called from a SIGINT handler while another call waits; set a flag in the handler, and "
           "make the call afterwards");
-  // In this mode torch registers every call's Work, and would use a null one.
-  is_async = is_async || c10d::allow_inflight_collective_as_graph_input();
+}
 
-  for (Call& call : request.calls()) {
-    call.timeout = bounded(timeout == c10d::kUnsetTimeout ? timeout_.load() : timeout);
-  }
-  WorkPtr work = reporting(*core, [&] {
-    if (tensors.device().is_cpu()) return start_on_cpu(*core, request, type, is_async);
-    return start_on_gpu(*core, request, type, is_async);
-  });
+// In this mode torch registers every call's Work, and would use a null one.
+bool Backend::needs_work(bool is_async) {
+  return is_async || c10d::allow_inflight_collective_as_graph_input();
+}
+
+Milliseconds Backend::timeout_for(Milliseconds given) const {
+  return bounded(given == c10d::kUnsetTimeout ? timeout_.load() : given);
+}
+
+// As with NCCL, the event of a call that is launched on a stream ends with the launch.
+Backend::WorkPtr Backend::hand_out(WorkPtr work, std::unique_ptr<ProfiledCall> profiled) {
   if (!work) return nullptr;
+  if (auto* on_host = profiled ? dynamic_cast<HostWork*>(work.get()) : nullptr) {
+    on_host->end_with_call(std::move(profiled));
+  }
   const std::scoped_lock lock(batch_mutex_);
   if (batch_) batch_->add(work);
   return work;
+}
+
+Backend::WorkPtr Backend::start(Request& request, c10d::OpType type, Milliseconds timeout,
+                                bool is_async) {
+  const CallTensors& tensors = request.tensors();
+  require(!request.calls().empty(), tensors.call(), ": the list of tensors is empty");
+  check_not_in_handler(tensors.call());
+  std::unique_ptr<ProfiledCall> profiled = ProfiledCall::begin(tensors);
+  WorkPtr work = launch(request, type, timeout_for(timeout), needs_work(is_async));
+  return hand_out(std::move(work), std::move(profiled));
+}
+
+Backend::WorkPtr Backend::launch(Request& request, c10d::OpType type, Milliseconds timeout,
+                                 bool is_async) {
+  const std::shared_ptr<Communicator> core = communicator();
+  const Device device = request.tensors().core_device();
+  for (Call& call : request.calls()) call.timeout = timeout;
+  // Only an asynchronous call can be held, so a blocking one that has to be is waited for here.
+  const bool is_held = !is_async && !core->order(device).is_clear();
+  WorkPtr work = reporting(*core, [&] {
+    if (device == Device::cpu) return start_on_cpu(*core, request, type, is_async || is_held);
+    return start_on_gpu(*core, request, type, is_async || is_held);
+  });
+  if (!is_held) return work;
+  work->wait();
+  return nullptr;
 }
 
 Backend::WorkPtr Backend::start_on_cpu(Communicator& core, Request& request, c10d::OpType type,
@@ -84,12 +117,18 @@ Backend::WorkPtr Backend::start_on_cpu(Communicator& core, Request& request, c10
   c10::SmallVector<Job, 1> jobs;
   for (Call& call : request.calls()) jobs.push_back(core.prepare(std::move(call), forced));
   if (!is_async) {
+    copy_in_at_turn(jobs[0], request.tensors());
     core.run(jobs);
-    request.tensors().finish();
+    request.tensors().copy_out();
     return nullptr;
   }
-  auto work = c10::make_intrusive<HostWork>(rank_, type, std::move(request.tensors()));
-  core.submit({jobs.begin(), jobs.end()}, std::bind_front(work->on_done(*group_), rank_));
+  auto work = c10::make_intrusive<HostWork>(*group_, rank_, type, std::move(request.tensors()));
+  copy_in_at_turn(jobs[0], work->tensors());
+  work->start(
+      core, jobs[0].call.timeout,
+      [&core, due = std::vector(jobs.begin(), jobs.end())](CallQueue::OnDone on_done) mutable {
+        core.submit(std::move(due), std::move(on_done));
+      });
   return work;
 }
 
@@ -135,10 +174,13 @@ Backend::WorkPtr Backend::begin_transfer(c10d::OpType type, const Tensors& list,
   // would wait for that.
   const auto receive_into = list[0].is_cpu() ? &CallTensors::write : &CallTensors::update;
   const Region data = sends ? tensors.read(list[0]) : (tensors.*receive_into)(list[0]);
+  std::unique_ptr<ProfiledCall> profiled = ProfiledCall::begin(tensors);
+  tensors.copy_in();
   return reporting(*core, [&]() -> WorkPtr {
     if (list[0].is_cpu()) {
-      auto work = c10::make_intrusive<HostWork>(rank_, type, std::move(tensors));
-      core->post({direction, peer, tag, data, bounded(timeout_), work->on_done(*group_)});
+      auto work = c10::make_intrusive<HostWork>(*group_, rank_, type, std::move(tensors));
+      work->end_with_call(std::move(profiled));
+      core->post({direction, peer, tag, data, bounded(timeout_), work->on_done()});
       return work;
     }
     Job job{{.input = {data},
@@ -209,13 +251,32 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const StorePtr& store,
   return child;
 }
 
+// torch calls this on every rank if the group was given a `device_id`.
+void Backend::eagerConnectSingleDevice(at::Device device) {
+  if (device.type() != gpu_device_type()) return;
+  const std::shared_ptr<Communicator> core = communicator();
+  without_gil([&] {
+    reporting(*core, [&] { core->connect_gpu(current_place(device).ordinal, bounded(timeout_)); });
+  });
+}
+
+c10d::ErrorType Backend::getError() {
+  const std::optional<std::string> cause = failure_of(*communicator());
+  if (!cause) return c10d::ErrorType::SUCCESS;
+  const bool is_timeout = cause->find("timed out") != std::string::npos;
+  return is_timeout ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
+}
+
 void Backend::abort() {
   if (const auto core = group_->communicator()) without_gil([&] { core->abort(); });
 }
 
 void Backend::shutdown() {
   if (const auto core = group_->communicator(); core && !is_handling_interrupt()) {
-    without_gil([&] { with_torch_errors([&] { core->drain(); }); });
+    without_gil([&] {
+      with_torch_errors([&] { core->drain(); });
+      core->leave();  // while a sparse call can still reach the group for its next step
+    });
   }
   group_->close();
 }

@@ -5,6 +5,7 @@
 
 #include "torch/batch.h"
 #include "torch/group.h"
+#include "torch/profiled_call.h"
 #include "torch/request.h"
 
 namespace meshccl {
@@ -23,13 +24,13 @@ class Backend final : public c10d::Backend {
     GpuOptions gpu;
   };
 
-  // Collective. Call it without the GIL.
   // What Python has read from the files that the environment names.
   struct Files {
     Whereabouts whereabouts;
     TuningRules tuning;
   };
 
+  // Collective. Call it without the GIL.
   Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu,
           const Files& files);
   ~Backend() override;
@@ -37,6 +38,7 @@ class Backend final : public c10d::Backend {
   std::shared_ptr<Communicator> communicator() const;
 
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   WorkPtr allreduce_coalesced(Tensors& tensors,
                               const c10d::AllreduceCoalescedOptions& options) override;
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
@@ -52,6 +54,8 @@ class Backend final : public c10d::Backend {
                               const c10d::AllgatherOptions& options) override;
   WorkPtr gather(std::vector<Tensors>& outputs, Tensors& inputs,
                  const c10d::GatherOptions& options) override;
+  // It overrides from torch 2.14, which adds the virtual.
+  WorkPtr gather_single(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options);
 
   WorkPtr reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
                          const c10d::ReduceScatterOptions& options) override;
@@ -68,6 +72,7 @@ class Backend final : public c10d::Backend {
   WorkPtr alltoall(Tensors& outputs, Tensors& inputs,
                    const c10d::AllToAllOptions& options) override;
   WorkPtr barrier(const c10d::BarrierOptions& options) override;
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) override;
 
   WorkPtr send(Tensors& tensors, int target, int tag) override;
   WorkPtr recv(Tensors& tensors, int source, int tag) override;
@@ -86,6 +91,8 @@ class Backend final : public c10d::Backend {
   bool supportsSplitting() const override { return true; }
   c10::intrusive_ptr<c10d::Backend> split(const StorePtr& store, const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;
+  void eagerConnectSingleDevice(at::Device device) override;
+  c10d::ErrorType getError() override;
   void abort() override;
   void shutdown() override;
 
@@ -99,12 +106,20 @@ class Backend final : public c10d::Backend {
 
   // Null for a blocking call, which torch accepts and which spares an allocation.
   WorkPtr start(Request& request, c10d::OpType type, Milliseconds timeout, bool is_async);
+  WorkPtr launch(Request& request, c10d::OpType type, Milliseconds timeout, bool is_async);
   WorkPtr start_on_cpu(Communicator& core, Request& request, c10d::OpType type, bool is_async);
   WorkPtr start_on_gpu(Communicator& core, Request& request, c10d::OpType type, bool is_async);
+  void sum_sparse(const at::Tensor& tensor, Milliseconds timeout);
   WorkPtr transfer(c10d::OpType type, const Tensors& tensors, int peer, int tag);
   WorkPtr begin_transfer(c10d::OpType type, const Tensors& tensors, int peer, int tag,
                          Batch* batch);
   std::optional<Batch> take_batch();
+
+  // What every call shares.
+  static void check_not_in_handler(std::string_view call);
+  static bool needs_work(bool is_async);
+  Milliseconds timeout_for(Milliseconds given) const;
+  WorkPtr hand_out(WorkPtr work, std::unique_ptr<ProfiledCall> profiled);
 
   std::atomic<Milliseconds> timeout_;
   GpuOptions gpu_options_;

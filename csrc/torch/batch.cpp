@@ -1,11 +1,45 @@
 #include "torch/batch.h"
 
+#include <atomic>
 #include <future>
 
 #include "torch/interpreter.h"
 
 namespace meshccl {
 namespace {
+
+using Future = c10::ivalue::Future;
+using Futures = std::vector<c10::intrusive_ptr<Future>>;
+
+// Waiting for the parts orders the current stream after theirs, and `whole` records on that.
+void complete_from(const Futures& parts, Future& whole) {
+  std::vector<at::Tensor> outputs;
+  std::vector<Future::WeakStorage> storages;
+  for (const auto& part : parts) {
+    if (part->hasError()) return whole.setError(part->exception_ptr());
+    part->wait();
+    std::ranges::copy(part->value().toTensorVector(), std::back_inserter(outputs));
+    std::ranges::copy(part->storages(), std::back_inserter(storages));
+  }
+  whole.markCompleted(outputs, std::move(storages));
+}
+
+c10::intrusive_ptr<Future> future_for_all(const Futures& parts) {
+  std::vector<c10::Device> devices;
+  for (const auto& part : parts) std::ranges::copy(part->devices(), std::back_inserter(devices));
+  auto whole = c10::make_intrusive<Future>(c10::ListType::ofTensors(), devices);
+  if (parts.empty()) complete_from(parts, *whole);
+  const auto all = std::make_shared<const Futures>(parts);
+  const auto unfinished = std::make_shared<std::atomic<size_t>>(parts.size());
+  for (const auto& part : parts) {
+    part->addCallback([all, whole, unfinished](Future&) {
+      if (--*unfinished > 0) return;
+      for (const c10::Device device : whole->devices()) settle_thread_on(device);
+      complete_from(*all, *whole);
+    });
+  }
+  return whole;
+}
 
 class BatchWork final : public c10d::Work {
  public:
@@ -32,6 +66,19 @@ class BatchWork final : public c10d::Work {
   }
 
   void synchronize() override { wait(kNoTimeout); }
+
+  std::vector<at::Tensor> result() override {
+    std::vector<at::Tensor> outputs;
+    for (const auto& work : works_) std::ranges::copy(work->result(), std::back_inserter(outputs));
+    return outputs;
+  }
+
+  c10::intrusive_ptr<Future> getFuture() override {
+    Futures parts;
+    parts.reserve(works_.size());
+    for (const auto& work : works_) parts.push_back(work->getFuture());
+    return future_for_all(parts);
+  }
 
  private:
   std::vector<Batch::WorkPtr> works_;

@@ -3,11 +3,18 @@
 #include "torch/errors.h"
 
 namespace meshccl {
+namespace {
+
+// For the roll call that follows a timeout, and finds the ranks that are missing.
+constexpr std::chrono::seconds kRollCallTime{3};
+
+}  // namespace
 
 using c10d::OpType;
 using WorkPtr = Backend::WorkPtr;
 
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
+  if (tensors.size() == 1 && tensors[0].is_sparse()) return allreduce_sparse(tensors, options);
   Request call = request(Collective::all_reduce);
   call.op(options.reduceOp).whole(call.only(tensors));
   return start(call, OpType::ALLREDUCE, options);
@@ -16,6 +23,7 @@ WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& optio
 WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
                                      const c10d::AllreduceCoalescedOptions& options) {
   Request call = request(Collective::all_reduce);
+  call.keep_apart({tensors}, tensors);
   for (const at::Tensor& tensor : tensors) call.op(options.reduceOp).whole(tensor);
   return start(call, OpType::ALLREDUCE_COALESCED, options);
 }
@@ -50,6 +58,7 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
                                                  const c10d::AllgatherOptions& options) {
   Request call = request(Collective::all_gather);
   call.expect_count(outputs.size(), inputs.size(), "output tensors");
+  call.keep_apart({outputs}, inputs);
   for (size_t i = 0; i < inputs.size(); ++i) call.collect(outputs[i], inputs[i]);
   return start(call, OpType::COALESCED, options);
 }
@@ -57,6 +66,7 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
 WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs_by_rank, Tensors& inputs,
                                      const c10d::AllgatherOptions& options) {
   Request call = request(Collective::all_gather);
+  call.keep_apart(std::vector<TensorList>(outputs_by_rank.begin(), outputs_by_rank.end()), inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensors outputs;
     for (const Tensors& of_rank : outputs_by_rank) {
@@ -73,6 +83,13 @@ WorkPtr Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
   Request call = request(Collective::gather);
   const TensorList list = outputs.empty() ? TensorList() : call.only(outputs);
   call.root(options.rootRank).collect(list, call.only(inputs));
+  return start(call, OpType::GATHER, options);
+}
+
+WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
+                               const c10d::GatherOptions& options) {
+  Request call = request(Collective::gather);
+  call.root(options.rootRank).collect(output, input);
   return start(call, OpType::GATHER, options);
 }
 
@@ -94,7 +111,7 @@ WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inpu
                                                  const c10d::ReduceScatterOptions& options) {
   Request call = request(Collective::reduce_scatter);
   call.expect_count(outputs.size(), inputs.size(), "output tensors");
-  call.op(options.reduceOp);
+  call.op(options.reduceOp).keep_apart({outputs}, inputs);
   for (size_t i = 0; i < inputs.size(); ++i) call.distribute(outputs[i], inputs[i]);
   return start(call, OpType::COALESCED, options);
 }
@@ -131,6 +148,26 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   Request call = request(Collective::barrier);
   call.barrier();
   return start(call, OpType::BARRIER, options);
+}
+
+// Every timeout names all the ranks that are missing, so there is none to wait longer for.
+void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) {
+  const Milliseconds timeout =
+      options.timeout == kNoTimeout ? Milliseconds(1) : timeout_for(options.timeout);
+  const std::shared_ptr<Communicator> core = communicator();
+  Request call = request(Collective::barrier);
+  call.barrier();
+  try {
+    // Asynchronous, since a blocking call would wait out an earlier one's timeout for its turn.
+    start(call, OpType::BARRIER, timeout, /*is_async=*/true)->wait(timeout + kRollCallTime);
+  } catch (const c10::DistBackendError&) {
+    core->fail(concat(
+        "rank ", rank_, " timed out after ", seconds_in(timeout),
+        " s waiting for an earlier call of its own to end; check that every rank makes that call"));
+    core->note_failure_reported();
+    throw c10::DistBackendError(
+        concat("meshccl: monitored_barrier failed: ", failure_of(*core).value_or("")));
+  }
 }
 
 WorkPtr Backend::send(Tensors& tensors, int target, int tag) {

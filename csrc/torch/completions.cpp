@@ -1,6 +1,7 @@
 #include "torch/completions.h"
 
-#include <thread>
+#include "base/log.h"
+#include "base/threads.h"
 
 namespace meshccl {
 namespace {
@@ -13,43 +14,78 @@ thread_local const Completions* serving = nullptr;
 
 }  // namespace
 
-void Completions::post(std::function<void()> task) {
+void Completions::post(Task task) {
   const std::scoped_lock lock(mutex_);
+  find_thread();
+  add(std::move(task));
+}
+
+bool Completions::try_post(Task task) {
+  const std::scoped_lock lock(mutex_);
+  if (!find_thread()) return false;
+  add(std::move(task));
+  return true;
+}
+
+// For one more task.
+bool Completions::find_thread() {
+  try {
+    for (; idle_threads_ <= tasks_.size(); ++idle_threads_) {
+      start_thread("meshccl-futures", [self = shared_from_this()] { self->serve(); }).detach();
+    }
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+void Completions::add(Task task) {
   tasks_.push_back(std::move(task));
   ++unfinished_;
-  if (tasks_.size() > idle_threads_) {
-    std::thread([self = shared_from_this()] { self->serve(); }).detach();
-    ++idle_threads_;
-  }
   task_arrived_.notify_one();
+}
+
+bool Completions::rest(Milliseconds duration) {
+  std::unique_lock lock(mutex_);
+  closed_.wait_for(lock, duration, [&] { return is_closed_; });
+  while (tasks_.size() > idle_threads_) run_next(lock);
+  return !is_closed_;
 }
 
 void Completions::close() {
   std::unique_lock lock(mutex_);
   is_closed_ = true;
   task_arrived_.notify_all();
+  closed_.notify_all();
   const size_t own = serving == this ? 1 : 0;
   task_ended_.wait_for(lock, kClosingTimeout, [&] { return unfinished_ <= own; });
 }
 
 void Completions::serve() {
-  pthread_setname_np(pthread_self(), "meshccl-futures");
   serving = this;
   std::unique_lock lock(mutex_);
   while (true) {
     task_arrived_.wait_for(lock, kIdleLifetime, [&] { return is_closed_ || !tasks_.empty(); });
     --idle_threads_;
     if (tasks_.empty()) return;
-    std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front();
-    lock.unlock();
-    task();
-    task = nullptr;
-    lock.lock();
+    run_next(lock);
     ++idle_threads_;
-    --unfinished_;
-    task_ended_.notify_all();
   }
+}
+
+void Completions::run_next(std::unique_lock<std::mutex>& lock) {
+  Task task = std::move(tasks_.front());
+  tasks_.pop_front();
+  lock.unlock();
+  try {
+    task();
+  } catch (const std::exception& error) {
+    log(LogLevel::warn, "a future's callback raised: ", error.what());
+  }
+  task = nullptr;
+  lock.lock();
+  --unfinished_;
+  task_ended_.notify_all();
 }
 
 }  // namespace meshccl

@@ -4,7 +4,10 @@
 
 #include <c10/util/Exception.h>
 
+#include <optional>
+
 #include "base/error.h"
+#include "comm/communicator.h"
 
 namespace meshccl {
 
@@ -28,6 +31,16 @@ auto with_torch_errors(Action action) {
     std::rethrow_exception(as_torch_error(std::current_exception()));
   } catch (const Interrupt& interrupt) {
     std::rethrow_exception(interrupt.reason);
+  }
+}
+
+// The first cause, if the group has failed.
+inline std::optional<std::string> failure_of(Communicator& core) {
+  try {
+    core.throw_if_failed();
+    return std::nullopt;
+  } catch (const GroupError& failure) {
+    return failure.what();
   }
 }
 

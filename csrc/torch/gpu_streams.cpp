@@ -63,19 +63,30 @@ c10::intrusive_ptr<c10d::Work> defer(const GpuCalls& calls, const Group& group, 
   const auto inputs_ready = std::make_shared<c10::Event>(side.device_type());
   inputs_ready->record(current_stream(side.device()));
 
-  auto work = c10::make_intrusive<HostWork>(rank, type, std::move(calls.tensors));
-  const auto finish = [side, tensors = &work->tensors()] {  // which `on_done` keeps alive
+  auto work = c10::make_intrusive<HostWork>(group, rank, type, std::move(calls.tensors));
+  CallTensors* tensors = &work->tensors();  // which `on_done` keeps alive
+  const auto before = [side, tensors, inputs_ready] {
+    settle_thread_on(side.device());
+    inputs_ready->block(side);
     const c10::StreamGuard on_side(side);
-    tensors->finish();
+    tensors->copy_in();
   };
-  calls.circuit.submit({calls.jobs.begin(), calls.jobs.end()},
-                       {.before =
-                            [inputs_ready, side] {
-                              settle_thread_on(side.device());
-                              inputs_ready->block(side);
-                            },
-                        .after = finish,
-                        .on_done = std::bind_front(work->on_done(group), rank)});
+  const auto after = [side, tensors] {
+    const c10::StreamGuard on_side(side);
+    tensors->copy_out();
+  };
+  const auto submit = [&circuit = calls.circuit,
+                       jobs = std::vector(calls.jobs.begin(), calls.jobs.end()), before,
+                       after](CallQueue::OnDone on_done) {
+    circuit.submit(jobs, {before, after, std::move(on_done)});
+  };
+  if (calls.circuit.is_transfer()) {
+    submit(std::bind_front(work->on_done(), rank));
+  } else {
+    const std::shared_ptr<Communicator> core = group.communicator();
+    require(core != nullptr, "the meshccl group was destroyed; make a new one");
+    work->start(*core, calls.jobs[0].call.timeout, submit);
+  }
   return work;
 }
 
@@ -143,10 +154,19 @@ GpuPlace current_place(c10::Device device) {
   return {device.index(), handle_of(current_stream(device))};
 }
 
+c10::intrusive_ptr<c10d::Work> work_on_current_stream(const CallTensors& tensors,
+                                                      const Group& group, int rank,
+                                                      c10d::OpType type) {
+  auto call = std::make_shared<GpuStreams::InFlight>(tensors);
+  call->done.record(current_stream(tensors.device()));
+  return c10::make_intrusive<GpuWork>(rank, type, std::move(call), group.communicator(), tensors);
+}
+
 void GpuStreams::run(const GpuCalls& calls) {
   const c10::Stream stream = current_stream(calls.tensors.device());
+  calls.tensors.copy_in();
   calls.circuit.run(calls.jobs, handle_of(stream));
-  calls.tensors.finish();
+  calls.tensors.copy_out();
   note_latest(calls, stream);
   release_finished(stream);
 }

@@ -17,6 +17,11 @@ namespace meshccl {
 // The current stream of that GPU.
 GpuPlace current_place(c10::Device device);
 
+// For a call that has put all its work on the current stream.
+c10::intrusive_ptr<c10d::Work> work_on_current_stream(const CallTensors& tensors,
+                                                      const Group& group, int rank,
+                                                      c10d::OpType type);
+
 // Calls that were prepared, and where they run.
 struct GpuCalls {
   GpuCircuit& circuit;

@@ -3,6 +3,7 @@
 
 #include "comm/communicator.h"
 #include "torch/completions.h"
+#include "torch/future_watch.h"
 
 namespace meshccl {
 
@@ -20,6 +21,7 @@ class Group {
   // Null once closed, and in a forked child. A call in progress keeps its own reference.
   std::shared_ptr<Communicator> communicator() const;
   const std::shared_ptr<Completions>& completions() const { return completions_; }
+  const std::shared_ptr<FutureWatch>& watch() const { return watch_; }
 
   // Fails the calls that are pending, and lets their futures' callbacks finish.
   void close();
@@ -31,6 +33,7 @@ class Group {
   mutable std::mutex mutex_;
   std::shared_ptr<Communicator> communicator_;
   std::shared_ptr<Completions> completions_ = std::make_shared<Completions>();
+  std::shared_ptr<FutureWatch> watch_ = std::make_shared<FutureWatch>(communicator_, completions_);
 };
 
 }  // namespace meshccl

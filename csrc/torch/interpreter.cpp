@@ -5,6 +5,9 @@
 #include <torch/csrc/PyInterpreter.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <csignal>
+
 #include "base/error.h"
 
 namespace meshccl {
@@ -30,13 +33,45 @@ std::shared_ptr<c10::SafePyObject> forced_state() {
 
 thread_local bool handling_interrupt = false;
 
+using SignalHandler = void (*)(int);
+std::atomic<SignalHandler> pythons_handler = nullptr;
+std::atomic<uint64_t> interrupts = 0;
+std::atomic<bool> prefers_interrupt = false;
+
+void count_and_pass_on(int number) {
+  pythons_handler.load()(number);
+  ++interrupts;
+}
+
+// signal.signal() puts Python's handler back. Any that is installed later than ours may call ours,
+// so only the one that was found first is ever wrapped.
+void wrap_interrupt_handler() {
+  struct sigaction action{};
+  sigaction(SIGINT, nullptr, &action);
+  const SignalHandler found = action.sa_handler;
+  if ((action.sa_flags & SA_SIGINFO) != 0 || found == SIG_DFL || found == SIG_IGN) return;
+  SignalHandler first = nullptr;
+  if (!pythons_handler.compare_exchange_strong(first, found) && first != found) return;
+  action.sa_handler = count_and_pass_on;
+  sigaction(SIGINT, &action, nullptr);
+}
+
+bool is_main_thread() {
+  return gettid() == getpid() && Py_IsInitialized() != 0;
+}
+
+bool is_interrupt_pending() {
+  const pybind11::gil_scoped_acquire gil;
+  if (PyOS_InterruptOccurred() == 0) return false;
+  PyErr_SetInterrupt();  // asking has cleared it
+  return true;
+}
+
 }  // namespace
 
 void check_interrupt() {
-  if (gettid() != getpid() || Py_IsInitialized() == 0) return;
+  if (!is_main_thread() || !is_interrupt_pending()) return;
   const pybind11::gil_scoped_acquire gil;
-  if (PyOS_InterruptOccurred() == 0) return;
-  PyErr_SetInterrupt();  // asking has cleared it
   handling_interrupt = true;
   const bool has_raised = PyErr_CheckSignals() != 0;
   handling_interrupt = false;
@@ -45,6 +80,39 @@ void check_interrupt() {
 
 bool is_handling_interrupt() {
   return handling_interrupt;
+}
+
+uint64_t count_interrupts_from_now() {
+  static std::atomic<uint64_t> handled = 0;
+  wrap_interrupt_handler();
+  const uint64_t count = interrupts;
+  if (count == handled || !is_main_thread()) return count;
+  if (is_interrupt_pending()) return count - 1;  // as in a backward pass, which runs no handler
+  return handled = count;
+}
+
+uint64_t interrupts_so_far() {
+  return interrupts;
+}
+
+bool interrupt_raises() {
+  if (Py_IsInitialized() == 0) return false;
+  const pybind11::gil_scoped_acquire gil;
+  const auto signals = pybind11::module_::import("signal");
+  return signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"));
+}
+
+void prefer_interrupt_to_next_error() {
+  prefers_interrupt = true;
+}
+
+// Otherwise the error would pass `except KeyboardInterrupt` before Python looks at its signals.
+void register_interrupt_translator() {
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature
+  pybind11::register_exception_translator([](std::exception_ptr error) {
+    const bool is_due = prefers_interrupt && is_main_thread() && prefers_interrupt.exchange(false);
+    if (!is_due || PyErr_CheckSignals() == 0) std::rethrow_exception(error);
+  });
 }
 
 void without_gil(const std::function<void()>& action) {

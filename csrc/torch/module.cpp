@@ -89,6 +89,8 @@ void bind_backend(py::module_& module) {
       .def("topology", topology_of, ReleaseGil())
       .def("retune", retune, ReleaseGil())
       .def("cuda_path", cuda_path, ReleaseGil())
+      .def("get_error", &Backend::getError, ReleaseGil())
+      .def("gather_single", &Backend::gather_single, ReleaseGil())
       .def_property_readonly("options", &Backend::getBackendOptions)
       // new_group calls this on the ranks that it leaves out.
       .def("perform_nocolor_split", [](const Backend&, const py::object& /*device*/) {});
@@ -98,6 +100,7 @@ void bind_backend(py::module_& module) {
 
 PYBIND11_MODULE(_C, module) {
   py::module_::import("torch.distributed");  // which binds the base classes
+  register_interrupt_translator();
   bind_options(module);
   bind_backend(module);
   bind_machines(module);

@@ -1,5 +1,8 @@
 #include "torch/request.h"
 
+#include <ATen/EmptyTensor.h>
+
+#include <algorithm>
 #include <numeric>
 
 #include "base/error.h"
@@ -12,7 +15,44 @@ bool overlap(Region a, Region b) {
   return a.bytes > 0 && b.bytes > 0 && a.data < b.data + b.bytes && b.data < a.data + a.bytes;
 }
 
+// The memory from a tensor's first element to its last.
+struct Extent {
+  Region region;
+  size_t call;
+  bool is_output;
+};
+
+void add_extents(std::vector<Extent>& extents, TensorList tensors, bool are_outputs) {
+  for (size_t call = 0; call < tensors.size(); ++call) {
+    const at::Tensor& tensor = tensors[call];
+    if (tensor.is_nested() || !tensor.has_storage() || tensor.numel() == 0) continue;
+    const size_t bytes =
+        at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+    auto* data = static_cast<std::byte*>(const_cast<void*>(tensor.const_data_ptr()));
+    extents.push_back({{data, bytes}, call, are_outputs});
+  }
+}
+
+bool calls_interfere(std::vector<Extent> extents) {
+  std::ranges::sort(extents, {}, [](const Extent& extent) { return extent.region.data; });
+  for (auto first = extents.begin(); first != extents.end(); ++first) {
+    for (auto next = first + 1; next != extents.end() && overlap(first->region, next->region);
+         ++next) {
+      if (first->call != next->call && (first->is_output || next->is_output)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
+
+void Request::keep_apart(c10::ArrayRef<TensorList> outputs, TensorList inputs) {
+  if (inputs.size() < 2) return;
+  std::vector<Extent> extents;
+  add_extents(extents, inputs, false);
+  for (const TensorList list : outputs) add_extents(extents, list, true);
+  if (calls_interfere(std::move(extents))) tensors_.stage_all_outputs();
+}
 
 Request& Request::root(int64_t root) {
   root_ = static_cast<int>(std::clamp<int64_t>(root, INT_MIN, INT_MAX));
@@ -40,12 +80,14 @@ void Request::whole(const at::Tensor& tensor) {
   Call& call = add(tensor);
   if (collective_ == Collective::reduce && rank_ != root_) {
     call.input.whole = tensors_.read(tensor);
+    tensors_.pass_through(tensor);
   } else {
     call.input.whole = call.output.whole = tensors_.update(tensor);
   }
 }
 
 void Request::collect(const at::Tensor& output, const at::Tensor& input) {
+  if (!holds_list()) return collect(TensorList(), input);
   check_flat(output, input, "output");
   Call& call = add(input);
   call.output.whole = tensors_.write(output);

@@ -21,6 +21,10 @@ class Request {
   Request& root(int64_t root);
   Request& op(const c10d::ReduceOp& op);
 
+  // Before a coalesced collective's calls, of which the i-th has tensor i of each list. If one's
+  // output shares memory with another's tensors, all of them still read what the caller passed.
+  void keep_apart(c10::ArrayRef<TensorList> outputs, TensorList inputs);
+
   void barrier() { calls_.push_back({}); }
 
   // all_reduce, broadcast and reduce.

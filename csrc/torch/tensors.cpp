@@ -19,11 +19,13 @@ bool is_plain(const at::Tensor& tensor) {
 // Collectives are no business of autograd's, and may write to parameters and inference tensors.
 using BelowAutograd = at::AutoDispatchBelowADInplaceOrView;
 
-at::Tensor stand_in_for(const at::Tensor& tensor, bool with_values) {
+at::Tensor stand_in_for(const at::Tensor& tensor) {
   const BelowAutograd guard;
-  at::Tensor plain = at::empty(tensor.sizes(), tensor.options());
-  if (with_values) plain.copy_(tensor);
-  return plain;
+  return at::empty(tensor.sizes(), tensor.options());
+}
+
+Region region_of(const at::Tensor& plain) {
+  return {static_cast<std::byte*>(plain.data_ptr()), plain.nbytes()};
 }
 
 }  // namespace
@@ -39,8 +41,14 @@ void settle_thread_on(c10::Device device) {
 
 void CallTensors::admit(const at::Tensor& tensor) {
   require(tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(), call_,
-          ": sparse, quantized and nested tensors are not supported; pass a dense one");
-  const c10::Device device = tensor.device();
+          ": the tensor is sparse, quantized or nested; pass a dense one, or a sparse COO tensor "
+          "to all_reduce alone");
+  admit_device(tensor.device());
+  require(tensor.numel() == 0 || (tensor.has_storage() && tensor.storage().nbytes() > 0), call_,
+          ": the tensor has no memory, as after its storage was resized to 0; allocate it first");
+}
+
+void CallTensors::admit_device(c10::Device device) {
   require(device.is_cpu() || device.type() == gpu_device_type(), call_, ": the tensor is on ",
           device, "; meshccl serves CPU and CUDA tensors");
   require(device == device_.value_or(device), call_, ": one tensor is on ", this->device(),
@@ -50,14 +58,20 @@ void CallTensors::admit(const at::Tensor& tensor) {
 
 Region CallTensors::read(const at::Tensor& tensor) {
   admit(tensor);
-  if (!is_plain(tensor)) return read_copy(tensor);
   inputs_.push_back(tensor);
+  if (!is_plain(tensor)) return read_copy(tensor);
   return {static_cast<std::byte*>(const_cast<void*>(tensor.const_data_ptr())), tensor.nbytes()};
 }
 
 Region CallTensors::read_copy(const at::Tensor& tensor) {
-  const at::Tensor& copy = inputs_.emplace_back(stand_in_for(tensor, true));
-  return {static_cast<std::byte*>(copy.data_ptr()), copy.nbytes()};
+  return region_of(staged_inputs_.emplace_back(tensor, stand_in_for(tensor)).second);
+}
+
+void CallTensors::update_sparse(const at::Tensor& tensor) {
+  require(tensor.is_sparse(), call_, ": the tensor's layout is ", tensor.layout(),
+          "; pass a sparse COO tensor");
+  admit_device(tensor.device());
+  outputs_.push_back(tensor);
 }
 
 Region CallTensors::write(const at::Tensor& tensor) {
@@ -87,7 +101,7 @@ Region CallTensors::update(const at::Tensor& tensor) {
 Region CallTensors::output(const at::Tensor& tensor, bool keeps_values) {
   admit(tensor);
   outputs_.push_back(tensor);
-  if (is_plain(tensor)) return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
+  if (is_plain(tensor) && !stages_all_outputs_) return region_of(tensor);
 
   require(at::has_internal_overlap(tensor) != at::MemOverlap::Yes, call_,
           ": several elements of an output share one address, as after expand(); clone it first");
@@ -95,16 +109,15 @@ Region CallTensors::output(const at::Tensor& tensor, bool keeps_values) {
 }
 
 Region CallTensors::stage(const at::Tensor& tensor, bool keeps_values) {
-  const at::Tensor& plain = staged_.emplace_back(tensor, stand_in_for(tensor, keeps_values)).second;
-  return {static_cast<std::byte*>(plain.data_ptr()), plain.nbytes()};
+  const auto& staged = staged_outputs_.emplace_back(tensor, stand_in_for(tensor));
+  if (keeps_values) staged_inputs_.push_back(staged);
+  return region_of(staged.second);
 }
 
 Region CallTensors::workspace(size_t bytes) {
   const BelowAutograd guard;
   const auto options = at::TensorOptions(at::kByte).device(device());
-  const at::Tensor& memory =
-      inputs_.emplace_back(at::empty({static_cast<int64_t>(bytes)}, options));
-  return {static_cast<std::byte*>(memory.data_ptr()), bytes};
+  return region_of(inputs_.emplace_back(at::empty({static_cast<int64_t>(bytes)}, options)));
 }
 
 // Without its device, a future would silently order no streams.
@@ -118,14 +131,25 @@ void CallTensors::complete(c10::ivalue::Future& future) const {
   if (device().is_cpu()) return future.markCompleted(outputs());
   std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> storages;
   for (const Tensors* tensors : {&inputs_, &outputs_}) {
-    for (const at::Tensor& tensor : *tensors)
-      storages.push_back(tensor.storage().getWeakStorageImpl());
+    for (const at::Tensor& tensor : *tensors) {
+      const auto dense =
+          tensor.is_sparse() ? Tensors{tensor._indices(), tensor._values()} : Tensors{tensor};
+      for (const at::Tensor& part : dense) storages.push_back(part.storage().getWeakStorageImpl());
+    }
   }
   future.markCompleted(outputs(), std::move(storages));
 }
 
-void CallTensors::finish() const {
-  for (const auto& [output, stand_in] : staged_) {
+void CallTensors::copy_in() {
+  if (std::exchange(is_copied_in_, true)) return;
+  for (const auto& [input, stand_in] : staged_inputs_) {
+    const BelowAutograd guard;
+    stand_in.copy_(input);
+  }
+}
+
+void CallTensors::copy_out() const {
+  for (const auto& [output, stand_in] : staged_outputs_) {
     const BelowAutograd guard;
     output.copy_(stand_in);
   }

@@ -7,6 +7,7 @@ from torch._C._distributed_c10d import _DistributedBackendOptions
 from meshccl import _exiting
 from meshccl._kernels import find_kernels
 from meshccl._loader import native
+from meshccl._monitored_barrier import wrap_monitored_barrier
 from meshccl._options import options_from
 from meshccl._topology import cluster_for_group
 from meshccl._tuning.file import rules_for_group
@@ -38,4 +39,5 @@ def register() -> None:
     devices = ["cpu", "cuda"] if _has_gpu() else ["cpu"]
     dist.Backend.register_backend(NAME, create, extended_api=True, devices=devices)
     native.set_kernel_finder(find_kernels)
+    wrap_monitored_barrier()
     _exiting.register()

@@ -5,10 +5,21 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
+#include <ATen/ops/_coalesced_native.h>
+#include <ATen/ops/_indices_native.h>
+#include <ATen/ops/_nnz_native.h>
 #include <ATen/ops/_reshape_alias_native.h>
+#include <ATen/ops/_sparse_coo_tensor_with_dims_and_tensors.h>
+#include <ATen/ops/_sparse_coo_tensor_with_dims_and_tensors_native.h>
+#include <ATen/ops/_values_native.h>
 #include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/copy_native.h>
+#include <ATen/ops/copy_sparse_to_sparse_native.h>
+#include <ATen/ops/dense_dim_native.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/is_coalesced_native.h>
 #include <ATen/ops/set_native.h>
+#include <ATen/ops/sparse_dim_native.h>
 #include <ATen/ops/unfold_native.h>
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
@@ -270,6 +281,16 @@ void record_stream(at::Tensor& tensor, at::Stream stream) {
   Guard().recordDataPtrOnStream(tensor.storage().data_ptr(), stream);
 }
 
+at::Tensor sparse_on(c10::Device device, const at::Tensor& tensor) {
+  return at::_sparse_coo_tensor_with_dims_and_tensors(
+      tensor.sparse_dim(), tensor.dense_dim(), tensor.sizes(), tensor._indices().to(device),
+      tensor._values().to(device), tensor.options().device(device), tensor.is_coalesced());
+}
+
+at::Tensor coalesce(const at::Tensor& tensor) {
+  return sparse_on(kDevice, sparse_on(c10::kCPU, tensor).coalesce());
+}
+
 void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   TORCH_CHECK(checked(capture_info, current_handle).status == CaptureStatus::none,
               op.operator_name(),
@@ -293,6 +314,30 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("unfold", at::native::unfold);
   library.impl("_reshape_alias", at::native::_reshape_alias);
   library.impl("set_.source_Storage_storage_offset", at::native::set_storage_cpu_);
+}
+
+TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
+  library.impl("_sparse_coo_tensor_with_dims_and_tensors",
+               at::native::new_with_dims_and_tensor_sparse_symint);
+  library.impl("_indices", at::native::_indices_sparse);
+  library.impl("_values", at::native::_values_sparse);
+  library.impl("_nnz", at::native::_nnz_sparse);
+  library.impl("sparse_dim", at::native::sparse_dim_sparse);
+  library.impl("dense_dim", at::native::dense_dim_sparse);
+  library.impl("is_coalesced", at::native::is_coalesced_sparse);
+  library.impl("_coalesced_", at::native::_coalesced_sparse_);
+  library.impl("_coalesce", coalesce);
+  library.impl("copy_", at::native::copy_sparse_wrapper_);
+  library.impl("copy_sparse_to_sparse_", at::native::copy_sparse_);
+}
+
+// torch would resolve these bits first, by another copy, without end.
+TORCH_LIBRARY_IMPL(aten, Conjugate, library) {
+  library.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+
+TORCH_LIBRARY_IMPL(aten, Negative, library) {
+  library.impl("_copy_from", torch::CppFunction::makeFallthrough());
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {

@@ -1,0 +1,144 @@
+// A place's functions hold tensors, and freeing one may take the GIL. So places and functions are
+// moved to locals that are declared before the locks, and outlive them.
+#include "comm/call_order.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace meshccl {
+namespace {
+
+thread_local CallOrder::Gap* gap_being_filled = nullptr;
+
+}  // namespace
+
+CallOrder::Gap* CallOrder::own_gap() const {
+  const bool is_ours = gap_being_filled != nullptr && gap_being_filled->order_.get() == this;
+  return is_ours ? gap_being_filled : nullptr;
+}
+
+CallOrder::Places::const_iterator CallOrder::own_position() const {
+  const Gap* gap = own_gap();
+  return gap != nullptr ? Places::const_iterator(gap->place_) : places_.end();
+}
+
+bool CallOrder::is_clear() const {
+  if (is_empty_) return true;
+  const std::scoped_lock lock(mutex_);
+  return own_position() == places_.begin();
+}
+
+void CallOrder::hold(Action start, Milliseconds timeout) {
+  Places places;
+  places.push_back({own_gap(), true, std::move(start), timeout});
+  add_call(std::move(places));
+}
+
+void CallOrder::hold_steps(const std::function<void(std::shared_ptr<Gap>)>& start,
+                           Milliseconds timeout) {
+  Places places(2, {own_gap(), true, nullptr, timeout});
+  auto gap = std::make_shared<Gap>(shared_from_this(), std::next(places.begin()));
+  places.front().start = std::bind_front(start, std::move(gap));
+  add_call(std::move(places));
+}
+
+std::shared_ptr<CallOrder::Gap> CallOrder::leave_gap(std::function<void(Action)> attach) {
+  Places places;
+  places.push_back({.within = own_gap(), .attach = std::move(attach)});
+  auto gap = std::make_shared<Gap>(shared_from_this(), places.begin());
+  places.front().gap = gap.get();
+  const std::scoped_lock lock(mutex_);
+  places_.splice(own_position(), places);
+  is_empty_ = false;
+  return gap;
+}
+
+void CallOrder::add_call(Places places) {
+  std::vector<std::pair<std::function<void(Action)>, const Gap*>> passed;
+  {
+    const std::scoped_lock lock(mutex_);
+    const auto position = own_position();
+    // This thread's gaps since its last call. The empty range makes the iterator mutable.
+    for (auto place = places_.erase(position, position); place != places_.begin();) {
+      if ((--place)->within != own_gap()) continue;
+      if (place->is_call) break;
+      if (place->attach) passed.emplace_back(std::exchange(place->attach, nullptr), place->gap);
+    }
+    if (std::ranges::none_of(places_, &Place::is_call)) progress_at_ = Clock::now();
+    places_.splice(position, places);
+    is_empty_ = false;
+  }
+  for (const auto& [attach, gap] : passed) {
+    // A future that is complete runs this at once, and its gap closes when its callbacks end.
+    attach([closing = gap] {
+      if (gap_being_filled == closing) gap_being_filled->close();
+    });
+  }
+  start_due(false);
+}
+
+void CallOrder::remove(Places::iterator place) {
+  Places removed;
+  {
+    const std::scoped_lock lock(mutex_);
+    removed.splice(removed.end(), places_, place);
+  }
+  start_due(false);
+}
+
+// A call keeps its place while it starts, so that no other thread finds the order clear.
+void CallOrder::start_due(bool skips_gaps) {
+  Places started;
+  const std::scoped_lock starting(starting_);
+  std::unique_lock lock(mutex_);
+  for (auto place = places_.begin(); place != places_.end();) {
+    if (place->start) {
+      lock.unlock();
+      place->start();
+      lock.lock();
+      started.splice(started.end(), places_, place++);
+      progress_at_ = Clock::now();
+    } else if (skips_gaps) {
+      ++place;
+    } else {
+      break;
+    }
+  }
+  is_empty_ = places_.empty();
+}
+
+bool CallOrder::has_earlier_calls() const {
+  if (is_empty_) return false;
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(places_.begin(), own_position(), &Place::is_call);
+}
+
+bool CallOrder::is_overdue() const {
+  const std::scoped_lock lock(mutex_);
+  const auto first = std::ranges::find_if(places_, &Place::is_call);
+  return first != places_.end() && Clock::now() - progress_at_ > first->timeout;
+}
+
+void CallOrder::note_progress() {
+  const std::scoped_lock lock(mutex_);
+  progress_at_ = Clock::now();
+}
+
+void CallOrder::Gap::fill(const Action& action) {
+  gap_being_filled = this;
+  try {
+    action();
+  } catch (...) {
+    close();
+    throw;
+  }
+  close();
+}
+
+void CallOrder::Gap::close() {
+  if (gap_being_filled == this) gap_being_filled = nullptr;
+  if (const auto order = std::exchange(order_, nullptr)) order->remove(place_);
+}
+
+}  // namespace meshccl

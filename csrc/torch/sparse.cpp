@@ -1,0 +1,143 @@
+// The all-reduce of a sparse tensor. Ranks gather how many entries each has, then the entries, and
+// each adds them up in rank order, so all get the same bits.
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/_sparse_coo_tensor_with_dims_and_tensors.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+
+#include <array>
+#include <numeric>
+
+#include "base/numbers.h"
+#include "torch/backend.h"
+#include "torch/errors.h"
+#include "torch/host_work.h"
+
+namespace meshccl {
+namespace {
+
+// Runs an all-gather to its end, also on a GPU.
+using RunStep = std::function<void(Request&)>;
+
+struct Summary {
+  int64_t entries = 0;
+  uint64_t digest = 0;  // of the whole text, which may be cut short
+  std::array<char, 112> text{};
+};
+
+Summary summary_of(const at::Tensor& tensor) {
+  const std::string text = concat(tensor.scalar_type(), " of shape ", tensor.sizes(),
+                                  " with sparse_dim ", tensor.sparse_dim());
+  Summary summary{tensor._nnz(), mix(0, text)};
+  text.copy(summary.text.data(), summary.text.size() - 1);
+  return summary;
+}
+
+at::Tensor bytes_of(std::span<Summary> summaries) {
+  return at::from_blob(summaries.data(), {static_cast<int64_t>(summaries.size_bytes())}, at::kByte);
+}
+
+std::vector<int64_t> gather_counts(const at::Tensor& own, int rank, int ranks, const RunStep& run) {
+  std::vector<Summary> summaries(ranks, summary_of(own));
+  const at::Tensor gathered = bytes_of(summaries).to(own.device());
+  Request request(Collective::all_gather, rank, ranks);
+  request.collect(gathered, gathered.chunk(ranks)[rank]);
+  request.calls()[0].dtype_name = "a sparse all_reduce's counts";  // if a peer's tensor is dense
+  run(request);
+  bytes_of(summaries).copy_(gathered);
+
+  std::vector<int64_t> counts;
+  for (const Summary& summary : summaries) {
+    if (summary.digest != summaries[0].digest) {
+      throw GroupError(concat("ranks disagree: rank 0 passed ", summaries[0].text.data(),
+                              " and rank ", counts.size(), " passed ", summary.text.data(),
+                              "; only the number of non-zeros may differ"));
+    }
+    counts.push_back(summary.entries);
+  }
+  return counts;
+}
+
+// Adds a call that stacks all ranks' rows.
+at::Tensor gather_rows(Request& request, const at::Tensor& own, c10::IntArrayRef counts) {
+  std::vector<int64_t> shape = own.sizes().vec();
+  shape[0] = std::reduce(counts.begin(), counts.end());
+  at::Tensor rows = at::empty(shape, own.options());
+  request.collect(rows.split_with_sizes(counts), own);
+  return rows;
+}
+
+void sum_in_place(const at::Tensor& tensor, int rank, int ranks, const RunStep& run) {
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const at::Tensor own = tensor.coalesce();
+  const std::vector<int64_t> counts = gather_counts(own, rank, ranks, run);
+
+  Request request(Collective::all_gather, rank, ranks);
+  const at::Tensor indices = gather_rows(request, own._indices().t(), counts);
+  const at::Tensor values = gather_rows(request, own._values(), counts);
+  run(request);
+
+  const at::Tensor all =
+      at::_sparse_coo_tensor_with_dims_and_tensors(own.sparse_dim(), own.dense_dim(), own.sizes(),
+                                                   indices.t().contiguous(), values, own.options());
+  tensor.copy_(all.coalesce());
+}
+
+// dist.all_reduce passes a complex tensor as a real view, and new entries would not show through.
+const at::Tensor& callers_tensor(const at::Tensor& tensor) {
+  const bool is_real_view = tensor.is_view() && tensor._base().is_sparse() &&
+                            tensor._base().is_complex() && !tensor.is_complex();
+  return is_real_view ? static_cast<const at::Tensor&>(tensor._base()) : tensor;
+}
+
+}  // namespace
+
+Backend::WorkPtr Backend::allreduce_sparse(Tensors& list, const c10d::AllreduceOptions& options) {
+  constexpr c10d::OpType kType = c10d::OpType::_ALLREDUCE_SPARSE;
+  const at::Tensor tensor = callers_tensor(request(Collective::all_reduce).only(list));
+  CallTensors tensors("sparse_all_reduce");
+  tensors.update_sparse(tensor);
+  require(options.reduceOp == c10d::ReduceOp::SUM,
+          "all_reduce: a sparse tensor takes SUM alone; scale the sum, or pass a dense tensor");
+  require(tensor.is_cpu() || !current_place(tensor.device()).is_captured(),
+          "all_reduce: a sparse tensor's size is read back from the GPU, which a CUDA graph cannot "
+          "replay; make the call outside the capture");
+  check_not_in_handler(tensors.call());
+
+  std::unique_ptr<ProfiledCall> profiled = ProfiledCall::begin(tensors);
+  const Milliseconds timeout = timeout_for(options.timeout);
+  const bool is_async = needs_work(options.asyncOp);
+  if (is_async && tensor.is_cpu()) {
+    auto work = c10::make_intrusive<HostWork>(*group_, rank_, kType, std::move(tensors));
+    const auto self = c10::intrusive_ptr<Backend>::reclaim_copy(this);
+    with_torch_errors([&] {
+      work->start_steps(*communicator(), timeout,
+                        [self, tensor, timeout] { self->sum_sparse(tensor, timeout); });
+    });
+    return hand_out(work, std::move(profiled));
+  }
+  // On a GPU the host needs the counts before it can launch more, so it waits in any case.
+  with_torch_errors([&] { sum_sparse(tensor, timeout); });
+  return is_async ? hand_out(work_on_current_stream(tensors, *group_, rank_, kType), nullptr)
+                  : nullptr;
+}
+
+void Backend::sum_sparse(const at::Tensor& tensor, Milliseconds timeout) {
+  const std::shared_ptr<Communicator> core = communicator();
+  try {
+    sum_in_place(tensor, rank_, size_, [&](Request& step) {
+      launch(step, c10d::OpType::ALLGATHER, timeout, /*is_async=*/false);
+      if (tensor.is_cpu()) return;
+      streams_.synchronize();
+      core->throw_if_failed();
+    });
+  } catch (const UsageError&) {
+    throw;
+  } catch (const std::exception& error) {  // after which peers would wait for the next step
+    core->fail(concat("sparse all_reduce on rank ", rank_, ": ", describe_error(error)));
+    core->note_failure_reported();
+    throw;
+  }
+}
+
+}  // namespace meshccl
