@@ -2,9 +2,9 @@
 
 from unittest import mock
 
+import _meshccl_autoload
 import torch.distributed as dist
 
-import _meshccl_autoload
 from meshccl import _backend
 from support.commands import python
 

@@ -143,6 +143,19 @@ def test_a_killed_rank_is_found_though_nobody_waits_for_it(cpu_route, source):
     run_ranks(wait_for_a_busy_rank_while_another_dies, 4, source, route=cpu_route, dying=[2])
 
 
+def lose_a_member_of_a_subgroup(me):
+    pair = dist.new_group([1, 2])
+    if me.rank == 2:
+        die()
+    if me.rank == 1:
+        with pytest.raises(RuntimeError, match=r"rank 1 has exited.* group of global ranks 1, 2\)"):
+            dist.barrier(pair)
+
+
+def test_a_subgroups_error_says_which_ranks_of_the_job_it_has():
+    run_ranks(lose_a_member_of_a_subgroup, 3, dying=[2])
+
+
 def call_from_a_child(me):
     dist.barrier()
     child = os.fork()

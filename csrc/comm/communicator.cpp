@@ -1,6 +1,7 @@
 #include "comm/communicator.h"
 
 #include "base/polling.h"
+#include "host/diagnosis.h"
 
 namespace meshccl {
 namespace {
@@ -42,7 +43,8 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
           options.rank, std::move(directory.contacts), std::move(directory.listeners), history_,
           {.answer_roll_call = [this](uint64_t call) { return gpu_.answer_roll_call(call); },
            .on_failure = [this] { gpu_.abort(); },
-           .check_interrupt = options.check_interrupt}),
+           .check_interrupt = options.check_interrupt},
+          explain_numbering(options.global_ranks)),
       cpu_(switchboard_, history_, selector_.topology(), placing_.is_crowded) {
   or_fail_group(switchboard_, {}, [&] { switchboard_.tie_lifeline(options.timeout); });
   // Rank 0 may host the store, so nobody goes on, and perhaps exits, until all are done with it.

@@ -20,6 +20,7 @@ struct GroupOptions {
   GpuOptions gpu{};
   std::function<void()> check_interrupt = [] {};  // throws an Interrupt to end a wait
   Whereabouts whereabouts{};
+  std::vector<int> global_ranks{};  // for errors; empty if they are the same
 };
 
 class Communicator {

@@ -49,6 +49,11 @@ std::string name_ranks(std::span<const int> ranks) {
                 named < ranks.size() ? concat(" and ", ranks.size() - named, " more") : "");
 }
 
+std::string explain_numbering(std::span<const int> global_ranks) {
+  if (std::ranges::equal(global_ranks, sequence(0, count_of(global_ranks)))) return "";
+  return concat(" (ranks are counted within the group of global ", name_ranks(global_ranks), ")");
+}
+
 Greeting question_about(const Signature& call) {
   Greeting question{.purpose = Purpose::question,
                     .call_device = call.device,

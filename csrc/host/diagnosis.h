@@ -8,6 +8,9 @@ namespace meshccl {
 // "rank 3" or "ranks 1, 3".
 std::string name_ranks(std::span<const int> ranks);
 
+// What to add to an error of a group whose ranks have these numbers in the job.
+std::string explain_numbering(std::span<const int> global_ranks);
+
 Greeting question_about(const Signature& call);
 
 // What to say of a peer that is known only to have made another call than `own`.

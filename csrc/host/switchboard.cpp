@@ -45,11 +45,12 @@ std::string describe_leaving(int rank) {
 }
 
 Switchboard::Switchboard(int rank, std::vector<Contact> contacts, std::vector<Descriptor> listeners,
-                         History& history, Hooks hooks)
+                         History& history, Hooks hooks, std::string footnote)
     : rank_(rank),
       contacts_(std::move(contacts)),
       history_(history),
       hooks_(std::move(hooks)),
+      footnote_(std::move(footnote)),
       reception_(
           std::move(listeners), contacts_[rank].token,
           {.on_visitor = [this](Visitor visitor) { receive(std::move(visitor)); },
@@ -238,7 +239,7 @@ bool Switchboard::record(const std::string& cause) {
   {
     const std::scoped_lock lock(mutex_);
     if (has_failed()) return false;
-    cause_ = cause;
+    cause_ = cause + footnote_;
     has_failed_.store(true, std::memory_order_release);
   }
   for (const Doorbell& doorbell : doorbells_) doorbell.ring();

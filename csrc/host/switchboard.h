@@ -42,8 +42,9 @@ class Switchboard {
     std::function<void()> check_interrupt;
   };
 
+  // `footnote` goes at the end of the cause of a failure.
   Switchboard(int rank, std::vector<Contact> contacts, std::vector<Descriptor> listeners,
-              History& history, Hooks hooks);
+              History& history, Hooks hooks, std::string footnote = "");
   Switchboard(const Switchboard&) = delete;
   Switchboard& operator=(const Switchboard&) = delete;
   ~Switchboard();
@@ -120,6 +121,7 @@ class Switchboard {
   std::vector<Contact> contacts_;
   History& history_;
   Hooks hooks_;
+  std::string footnote_;
   std::array<Doorbell, kServiceCount> doorbells_;
 
   std::mutex mutex_;

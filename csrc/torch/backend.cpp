@@ -38,12 +38,17 @@ void copy_in_at_turn(Job& job, CallTensors& tensors) {
 }  // namespace
 
 Backend::Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu,
-                 const Files& files)
-    : c10d::Backend(rank, ranks), timeout_(timeout), gpu_options_(gpu), files_(files) {
+                 const Files& files, std::vector<int> global_ranks)
+    : c10d::Backend(rank, ranks),
+      timeout_(timeout),
+      gpu_options_(gpu),
+      files_(files),
+      global_ranks_(std::move(global_ranks)) {
   TorchStore adapter(std::move(store));
   GroupOptions options{rank, ranks,           bounded(timeout), Settings::from_environment(),
                        gpu,  check_interrupt, files.whereabouts};
   options.settings.tuning = files.tuning;
+  options.global_ranks = global_ranks_;
   group_ = with_torch_errors([&] { return Group::join(adapter, options); });
 }
 
@@ -240,11 +245,15 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const StorePtr& store,
     if (auto child = last_split_.lock()) return child;
   }
   const auto* own_options = dynamic_cast<const OwnOptions*>(options.get());
+  std::vector<int> global_ranks = ranks;
+  if (!global_ranks_.empty()) {
+    for (int& rank : global_ranks) rank = global_ranks_.at(rank);
+  }
   c10::intrusive_ptr<c10d::Backend> child;
   without_gil([&] {
-    child = c10::make_intrusive<Backend>(store, own - ranks.begin(), ranks.size(),
-                                         options ? options->timeout : timeout_.load(),
-                                         own_options ? own_options->gpu : gpu_options_, files_);
+    child = c10::make_intrusive<Backend>(
+        store, own - ranks.begin(), ranks.size(), options ? options->timeout : timeout_.load(),
+        own_options ? own_options->gpu : gpu_options_, files_, global_ranks);
   });
   last_split_store_ = store;
   last_split_ = child;

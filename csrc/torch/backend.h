@@ -32,7 +32,7 @@ class Backend final : public c10d::Backend {
 
   // Collective. Call it without the GIL.
   Backend(StorePtr store, int rank, int ranks, Milliseconds timeout, GpuOptions gpu,
-          const Files& files);
+          const Files& files, std::vector<int> global_ranks);
   ~Backend() override;
 
   std::shared_ptr<Communicator> communicator() const;
@@ -124,6 +124,7 @@ class Backend final : public c10d::Backend {
   std::atomic<Milliseconds> timeout_;
   GpuOptions gpu_options_;
   Files files_;
+  std::vector<int> global_ranks_;  // empty for the world
   std::shared_ptr<Group> group_;
   GpuStreams streams_;
 

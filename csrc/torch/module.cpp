@@ -77,13 +77,13 @@ void bind_backend(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](Backend::StorePtr store, int rank, int ranks, Milliseconds timeout,
                        const Backend::OwnOptions& options, const Cluster* description,
-                       const TuningRules& tuning) {
+                       const TuningRules& tuning, const std::vector<int>& global_ranks) {
         const Backend::Files files{
             Whereabouts(description != nullptr ? std::make_shared<Cluster>(*description) : nullptr),
             tuning};
         const py::gil_scoped_release release;
         return c10::make_intrusive<Backend>(std::move(store), rank, ranks, timeout, options.gpu,
-                                            files);
+                                            files, global_ranks);
       }))
       .def("history", recent_calls, ReleaseGil())
       .def("topology", topology_of, ReleaseGil())

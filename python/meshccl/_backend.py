@@ -31,6 +31,7 @@ def create(group: _DistributedBackendOptions, pg_options: object) -> native.Back
         options,
         cluster_for_group(),
         rules_for_group(group.group_rank == 0),
+        group.global_ranks_in_group,
     )
 
 

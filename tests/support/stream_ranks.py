@@ -26,7 +26,7 @@ class StreamRanks:
         torch.accelerator.synchronize()
 
         def set_up(rank):
-            backend = native.Backend(store, rank, size, timeout, meshccl.Options(), None, [])
+            backend = native.Backend(store, rank, size, timeout, meshccl.Options(), None, [], [])
             with self._streams[rank]:
                 backend.allreduce([first_vectors[rank]], self._blocking)
             return backend

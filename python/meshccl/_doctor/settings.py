@@ -76,7 +76,7 @@ def _check_value(name: str) -> Finding | None:
     timeout = datetime.timedelta(seconds=10)
     try:
         with environment(others):
-            native.Backend(HashStore(), 0, 1, timeout, Options(), None, []).shutdown()
+            native.Backend(HashStore(), 0, 1, timeout, Options(), None, [], []).shutdown()
     except ValueError as error:
         return Finding("failure", "variables", str(error), f"Change or unset {name}")
     except dist.DistBackendError:
