@@ -202,6 +202,7 @@ def make_and_destroy_groups(me):
         counts.append(held())
     with pytest.raises(ValueError, match="destroyed"):
         group.allreduce([me.filled(1)])
+    dist.barrier()  # since a peer that exits takes a connection with it
     return counts
 
 

@@ -130,7 +130,7 @@ Backend::WorkPtr Backend::start_on_cpu(Communicator& core, Request& request, c10
   auto work = c10::make_intrusive<HostWork>(*group_, rank_, type, std::move(request.tensors()));
   copy_in_at_turn(jobs[0], work->tensors());
   work->start(
-      core, jobs[0].call.timeout,
+      core.order(Device::cpu), jobs[0].call.timeout,
       [&core, due = std::vector(jobs.begin(), jobs.end())](CallQueue::OnDone on_done) mutable {
         core.submit(std::move(due), std::move(on_done));
       });
@@ -147,8 +147,9 @@ Backend::WorkPtr Backend::start_on_gpu(Communicator& core, Request& request, c10
   for (Job& job : jobs) {
     if (job.workspace.bytes > 0) job.workspace = tensors.workspace(job.workspace.bytes);
   }
-  if (is_async) return streams_.submit({circuit, jobs, tensors}, *group_, rank_, type);
-  streams_.run({circuit, jobs, tensors});
+  const GpuCalls calls{circuit, jobs, tensors, &core.order(Device::cuda)};
+  if (is_async) return streams_.submit(calls, *group_, rank_, type);
+  streams_.run(calls);
   return nullptr;
 }
 

@@ -80,12 +80,10 @@ c10::intrusive_ptr<c10d::Work> defer(const GpuCalls& calls, const Group& group, 
                        after](CallQueue::OnDone on_done) {
     circuit.submit(jobs, {before, after, std::move(on_done)});
   };
-  if (calls.circuit.is_transfer()) {
-    submit(std::bind_front(work->on_done(), rank));
+  if (calls.order != nullptr) {
+    work->start(*calls.order, calls.jobs[0].call.timeout, submit);
   } else {
-    const std::shared_ptr<Communicator> core = group.communicator();
-    require(core != nullptr, "the meshccl group was destroyed; make a new one");
-    work->start(*core, calls.jobs[0].call.timeout, submit);
+    submit(std::bind_front(work->on_done(), rank));
   }
   return work;
 }

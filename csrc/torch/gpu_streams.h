@@ -27,6 +27,7 @@ struct GpuCalls {
   GpuCircuit& circuit;
   std::span<Job> jobs;
   CallTensors& tensors;
+  CallOrder* order = nullptr;  // null for a send or receive
 };
 
 class GpuStreams {

@@ -23,11 +23,10 @@ HostWork::OnDone HostWork::on_done() {
   };
 }
 
-void HostWork::start(Communicator& core, Milliseconds timeout, Submit submit) {
-  order_ = core.order(tensors_.core_device()).shared_from_this();
+void HostWork::start(CallOrder& order, Milliseconds timeout, Submit submit) {
+  order_ = order.shared_from_this();
   CallQueue::OnDone done = std::bind_front(on_done(), rank_);
   if (order_->is_clear()) return submit(std::move(done));
-  core.throw_if_failed();
   const auto submit_later = [submit = std::move(submit), done = std::move(done)] {
     try {
       submit(done);
@@ -38,9 +37,8 @@ void HostWork::start(Communicator& core, Milliseconds timeout, Submit submit) {
   order_->hold(submit_later, timeout);
 }
 
-void HostWork::start_steps(Communicator& core, Milliseconds timeout, std::function<void()> steps) {
-  core.throw_if_failed();
-  order_ = core.order(tensors_.core_device()).shared_from_this();
+void HostWork::start_steps(CallOrder& order, Milliseconds timeout, std::function<void()> steps) {
+  order_ = order.shared_from_this();
   // `done` keeps the work alive.
   const auto run = [this, steps = std::move(steps), done = on_done(),
                     ticket = watch_->ticket()](const std::shared_ptr<CallOrder::Gap>& gap) {

@@ -21,10 +21,10 @@ class HostWork final : public c10d::Work {
 
   // A collective starts in one of these ways. `submit` queues it, once, when its turn has come.
   using Submit = std::function<void(CallQueue::OnDone)>;
-  void start(Communicator& core, Milliseconds timeout, Submit submit);
+  void start(CallOrder& order, Milliseconds timeout, Submit submit);
 
   // `steps` makes blocking calls, on a thread of the pool, which together take this call's turn.
-  void start_steps(Communicator& core, Milliseconds timeout, std::function<void()> steps);
+  void start_steps(CallOrder& order, Milliseconds timeout, std::function<void()> steps);
 
   void end_with_call(std::unique_ptr<ProfiledCall> profiled);
   CallTensors& tensors() { return tensors_; }

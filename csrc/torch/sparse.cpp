@@ -110,8 +110,9 @@ Backend::WorkPtr Backend::allreduce_sparse(Tensors& list, const c10d::AllreduceO
   if (is_async && tensor.is_cpu()) {
     auto work = c10::make_intrusive<HostWork>(*group_, rank_, kType, std::move(tensors));
     const auto self = c10::intrusive_ptr<Backend>::reclaim_copy(this);
+    const std::shared_ptr<Communicator> core = communicator();
     with_torch_errors([&] {
-      work->start_steps(*communicator(), timeout,
+      work->start_steps(core->order(Device::cpu), timeout,
                         [self, tensor, timeout] { self->sum_sparse(tensor, timeout); });
     });
     return hand_out(work, std::move(profiled));

@@ -19,7 +19,8 @@ def wrap_monitored_barrier() -> None:
     ) -> None:
         chosen = dist.group.WORLD if group is None else group
         if isinstance(chosen, dist.ProcessGroup) and "cpu" in devices_served(chosen):
-            chosen.monitored_barrier(_as_timedelta(timeout, chosen), wait_all_ranks=wait_all_ranks)
+            limit = _as_timedelta(timeout, chosen)
+            chosen.monitored_barrier(limit, wait_all_ranks)  # type: ignore[attr-defined]
         else:
             stock(group, timeout, wait_all_ranks)
 
