@@ -108,10 +108,9 @@ void prefer_interrupt_to_next_error() {
 
 // Otherwise the error would pass `except KeyboardInterrupt` before Python looks at its signals.
 void register_interrupt_translator() {
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature
   pybind11::register_exception_translator([](std::exception_ptr error) {
     const bool is_due = prefers_interrupt && is_main_thread() && prefers_interrupt.exchange(false);
-    if (!is_due || PyErr_CheckSignals() == 0) std::rethrow_exception(error);
+    if (!is_due || PyErr_CheckSignals() == 0) std::rethrow_exception(std::move(error));
   });
 }
 

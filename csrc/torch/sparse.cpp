@@ -84,10 +84,10 @@ void sum_in_place(const at::Tensor& tensor, int rank, int ranks, const RunStep& 
 }
 
 // dist.all_reduce passes a complex tensor as a real view, and new entries would not show through.
-const at::Tensor& callers_tensor(const at::Tensor& tensor) {
+at::Tensor callers_tensor(const at::Tensor& tensor) {
   const bool is_real_view = tensor.is_view() && tensor._base().is_sparse() &&
                             tensor._base().is_complex() && !tensor.is_complex();
-  return is_real_view ? static_cast<const at::Tensor&>(tensor._base()) : tensor;
+  return is_real_view ? at::Tensor(tensor._base()) : tensor;
 }
 
 }  // namespace
