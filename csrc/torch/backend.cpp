@@ -180,7 +180,8 @@ Backend::WorkPtr Backend::begin_transfer(c10d::OpType type, const Tensors& list,
   // would wait for that.
   const auto receive_into = list[0].is_cpu() ? &CallTensors::write : &CallTensors::update;
   const Region data = sends ? tensors.read(list[0]) : (tensors.*receive_into)(list[0]);
-  std::unique_ptr<ProfiledCall> profiled = ProfiledCall::begin(tensors);
+  std::unique_ptr<ProfiledCall> profiled =
+      ProfiledCall::begin(tensors, peer == kAnySource ? "AnySource" : "");
   tensors.copy_in();
   return reporting(*core, [&]() -> WorkPtr {
     if (list[0].is_cpu()) {

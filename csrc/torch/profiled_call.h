@@ -12,18 +12,20 @@ namespace meshccl {
 
 class ProfiledCall {
  public:
-  // Null unless a profiler runs.
-  static std::unique_ptr<ProfiledCall> begin(const CallTensors& tensors) {
+  // Null unless a profiler runs. The event is named after the call, and then `suffix`.
+  static std::unique_ptr<ProfiledCall> begin(const CallTensors& tensors,
+                                             std::string_view suffix = "") {
     auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE);
-    return callbacks ? std::make_unique<ProfiledCall>(std::move(*callbacks), tensors) : nullptr;
+    if (!callbacks) return nullptr;
+    return std::make_unique<ProfiledCall>(std::move(*callbacks), tensors, suffix);
   }
 
-  ProfiledCall(at::StepCallbacks callbacks, const CallTensors& tensors)
+  ProfiledCall(at::StepCallbacks callbacks, const CallTensors& tensors, std::string_view suffix)
       : record_(std::move(callbacks)) {
     const CallTensors::Tensors& shown = tensors.arguments();
     const std::vector<c10::IValue> inputs(shown.begin(), shown.end());
     record_._setAsync();
-    record_.before(concat("meshccl:", tensors.call()), &inputs);
+    record_.before(concat("meshccl:", tensors.call(), suffix), &inputs);
   }
   ProfiledCall(const ProfiledCall&) = delete;
   ProfiledCall& operator=(const ProfiledCall&) = delete;
