@@ -7,8 +7,6 @@
 namespace meshccl {
 namespace {
 
-constexpr Line kLine{Service::gpu_audit};
-constexpr ChannelShape kShape{.message_bytes = 32 * kKiB, .messages = 8};
 constexpr Milliseconds kDiallingTimeout{1000};
 
 }  // namespace
@@ -99,12 +97,24 @@ void Audit::receive() {
   while (const Header* header = incoming_->try_header()) {
     const std::byte* payload = incoming_->try_payload(nullptr);
     if (payload == nullptr) return;
-    const std::scoped_lock lock(mutex_);
-    for (size_t offset = 0; offset < header->bytes; offset += sizeof(Entry)) {
-      std::memcpy(&theirs_.emplace_back(), payload + offset, sizeof(Entry));
-      has_heard_farewell_ |= theirs_.back().kind == Kind::farewell;
-    }
+    take_in({payload, header->bytes});
     incoming_->release();
+  }
+}
+
+void Audit::take_in(Piece entries) {
+  if (entries.size() % sizeof(Entry) != 0) {
+    throw_garbled("rank ", neighbour(), " sent a list of calls that ends within an entry");
+  }
+  const std::scoped_lock lock(mutex_);
+  for (size_t offset = 0; offset < entries.size(); offset += sizeof(Entry)) {
+    Entry entry{};
+    std::memcpy(&entry, &entries[offset], sizeof entry);
+    if (entry.kind > Kind::farewell) {
+      throw_garbled("rank ", neighbour(), " sent a list of calls with an unknown kind of entry");
+    }
+    theirs_.push_back(entry);
+    has_heard_farewell_ |= entry.kind == Kind::farewell;
   }
 }
 

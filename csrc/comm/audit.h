@@ -6,6 +6,7 @@
 
 #include <deque>
 
+#include "base/numbers.h"
 #include "call/call.h"
 #include "host/switchboard.h"
 
@@ -13,6 +14,18 @@ namespace meshccl {
 
 class Audit {
  public:
+  // What travels: messages of whole entries.
+  static constexpr Line kLine{Service::gpu_audit};
+  static constexpr ChannelShape kShape{.message_bytes = 32 * kKiB, .messages = 8};
+
+  // As wide as a digest, so that an entry has no padding. NOLINTNEXTLINE(performance-enum-size)
+  enum class Kind : uint64_t { call, stop, farewell };
+
+  struct Entry {
+    uint64_t digest;
+    Kind kind;
+  };
+
   explicit Audit(Switchboard& switchboard) : switchboard_(switchboard) {}
 
   void note(const Signature& call);
@@ -37,16 +50,10 @@ class Audit {
   void say_farewell();
 
  private:
-  enum class Kind : uint8_t { call, stop, farewell };
-
-  struct Entry {
-    uint64_t digest;
-    Kind kind;
-  };
-
   void send();
   bool fill_message();
   void receive();
+  void take_in(Piece entries);
 
   Switchboard& switchboard_;
 

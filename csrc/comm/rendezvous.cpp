@@ -16,7 +16,7 @@ namespace meshccl {
 namespace {
 
 // Raised whenever ranks of two builds could no longer work together.
-constexpr int kWireVersion = 3;
+constexpr int kWireVersion = 4;
 
 struct Card {
   Token token{};

@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 
+#include "base/error.h"
 #include "host/descriptor.h"
 
 namespace meshccl {
@@ -27,6 +28,14 @@ struct ChannelShape {
   size_t messages;       // how many fit in shared memory, each way
 };
 
+// For what no rank of this build would have sent. `what` says what came, and by which way.
+template <class... Parts>
+[[noreturn, gnu::cold]] void throw_garbled(const Parts&... what) {
+  throw GroupError(concat("a message was garbled: ", what...,
+                          "; check that every rank runs the same build of meshccl, and that "
+                          "nothing else writes to its memory or sockets"));
+}
+
 class Channel {
  public:
   virtual ~Channel() = default;
@@ -34,7 +43,8 @@ class Channel {
   // Sends the pieces as one message. After false, it must be called again with the same message.
   virtual bool try_send(const Header& header, std::span<const Piece> pieces) = 0;
 
-  // The next message's header, or null if it has not come.
+  // The next message's header, or null if it has not come. Its length fits the shape; the label
+  // and the kind are the caller's to check.
   virtual const Header* try_header() = 0;
 
   // After `try_header`, the whole payload, or null if some has not come. A transport that has to

@@ -11,8 +11,18 @@
 namespace meshccl {
 namespace {
 
-constexpr Line kLine{Service::point_to_point};
-constexpr ChannelShape kShape{.message_bytes = 64 * kKiB, .messages = 16};
+bool is_a(const Header& header, Mailbox::Kind kind) {
+  return header.kind == static_cast<uint32_t>(kind);
+}
+
+[[noreturn]] void throw_unexpected(int peer, const Header& header) {
+  throw_garbled("rank ", peer, " sent an unexpected header (kind ", header.kind, ", label ",
+                header.label, ", ", header.bytes, " bytes)");
+}
+
+size_t next_part_bytes(const Transfer& transfer) {
+  return std::min(transfer.data.bytes - transfer.moved_bytes, Mailbox::kShape.message_bytes);
+}
 
 bool wants(const Transfer& receive, int peer) {
   return receive.peer == peer || receive.peer == kAnySource;
@@ -81,7 +91,7 @@ void Mailbox::run() {
     const bool is_stopping = take_posted();
     bool has_moved = false;
     for (const int peer : switchboard_.callers(kLine.service)) {
-      incoming_[peer].channel = switchboard_.pick_up(peer, kLine, kShape);
+      pick_up(peer);
       has_moved = true;
     }
     for (auto& [peer, link] : outgoing_) has_moved |= advance(peer, link);
@@ -117,6 +127,13 @@ bool Mailbox::take_posted() {
   return is_stopping;
 }
 
+// A peer dials once, and on the one line.
+void Mailbox::pick_up(int peer) {
+  std::unique_ptr<Channel> channel = switchboard_.pick_up(peer, kLine, kShape);
+  if (!channel || incoming_[peer].channel) throw_garbled("rank ", peer, " dialled a stray channel");
+  incoming_[peer].channel = std::move(channel);
+}
+
 void Mailbox::begin_send(Handle send) {
   Outgoing& link = outgoing_[send->peer];
   if (!link.channel) link.channel = switchboard_.dial(send->peer, kLine, kShape, send->timeout);
@@ -146,8 +163,11 @@ bool Mailbox::advance(int peer, Outgoing& link) {
       stalls_.push_back({peer, &channel, Direction::receive});
       break;
     }
-    link.frames.push_back({Kind::part, link.offered.at(accept->label), {accept->label, 0}});
-    link.offered.erase(accept->label);
+    const auto offer = link.offered.extract(accept->label);
+    if (!is_a(*accept, Kind::accept) || accept->bytes != 0 || offer.empty()) {
+      throw_unexpected(peer, *accept);
+    }
+    link.frames.push_back({Kind::part, offer.mapped(), {offer.key(), 0}});
     channel.release();
     has_moved = true;
   }
@@ -158,7 +178,7 @@ bool Mailbox::advance(int peer, Outgoing& link) {
 
 bool Mailbox::try_frame(Outgoing& link) {
   const auto [kind, send, offer] = link.frames.front();
-  const size_t bytes = std::min(send->data.bytes - send->moved_bytes, kShape.message_bytes);
+  const size_t bytes = next_part_bytes(*send);
   const Piece piece = kind == Kind::offer ? std::as_bytes(std::span(&offer, 1))
                                           : Piece(send->data.data + send->moved_bytes, bytes);
   const Header header{kind == Kind::part ? offer.id : static_cast<uint64_t>(send->tag),
@@ -203,31 +223,11 @@ bool Mailbox::advance(int peer, Incoming& link) {
 bool Mailbox::try_read(int peer, Incoming& link) {
   const Header* header = link.channel->try_header();
   if (header == nullptr) return false;
-  const auto kind = static_cast<Kind>(header->kind);
-
-  if (kind == Kind::part) {
-    const auto receive = link.filling.at(header->label);
-    if (header->bytes > receive->data.bytes - receive->moved_bytes) {
-      throw GroupError(concat("rank ", peer, " sent more than it offered"));
-    }
-    std::byte* to = receive->data.data + receive->moved_bytes;
-    const std::byte* payload = link.channel->try_payload(to);
-    if (payload == nullptr) return false;
-    if (payload != to) std::memcpy(to, payload, header->bytes);
-    receive->moved_bytes += header->bytes;
-    if (receive->moved_bytes == receive->data.bytes) {
-      link.filling.erase(header->label);
-      finish(receive);
-    }
-    link.channel->release();
-    return true;
-  }
+  if (is_a(*header, Kind::part)) return try_read_part(peer, link, *header);
 
   const std::byte* payload = link.channel->try_payload(nullptr);
   if (payload == nullptr) return false;
-  Arrival arrival{static_cast<int>(header->label), std::nullopt, {}};
-  if (kind == Kind::offer) std::memcpy(&arrival.offer.emplace(), payload, sizeof(Offer));
-  if (kind == Kind::whole) arrival.whole.assign(payload, payload + header->bytes);
+  Arrival arrival = arrival_of(peer, link, *header, {payload, header->bytes});
   link.channel->release();
 
   const auto receive = std::ranges::find_if(unmatched_receives_, [&](Handle posted) {
@@ -240,6 +240,41 @@ bool Mailbox::try_read(int peer, Incoming& link) {
     unmatched_receives_.erase(receive);
   }
   return true;
+}
+
+bool Mailbox::try_read_part(int peer, Incoming& link, const Header& header) {
+  const auto filling = link.filling.find(header.label);
+  if (filling == link.filling.end()) throw_unexpected(peer, header);
+  const Handle receive = filling->second;
+  if (header.bytes != next_part_bytes(*receive)) throw_unexpected(peer, header);
+
+  std::byte* to = receive->data.data + receive->moved_bytes;
+  const std::byte* payload = link.channel->try_payload(to);
+  if (payload == nullptr) return false;
+  if (payload != to) std::memcpy(to, payload, header.bytes);
+  receive->moved_bytes += header.bytes;
+  if (receive->moved_bytes == receive->data.bytes) {
+    link.filling.erase(filling);
+    finish(receive);
+  }
+  link.channel->release();
+  return true;
+}
+
+Mailbox::Arrival Mailbox::arrival_of(int peer, Incoming& link, const Header& header,
+                                     Piece payload) {
+  const auto tag = static_cast<int>(header.label);
+  if (static_cast<uint64_t>(tag) != header.label) throw_unexpected(peer, header);
+  if (is_a(header, Kind::whole)) return {tag, std::nullopt, {payload.begin(), payload.end()}};
+
+  if (!is_a(header, Kind::offer) || payload.size() != sizeof(Offer)) throw_unexpected(peer, header);
+  Offer offer{};
+  std::memcpy(&offer, payload.data(), sizeof offer);
+  if (offer.id <= link.last_offer || offer.bytes <= kShape.message_bytes) {
+    throw_garbled("rank ", peer, " made an offer #", offer.id, " of ", offer.bytes, " bytes");
+  }
+  link.last_offer = offer.id;
+  return {tag, offer, {}};
 }
 
 void Mailbox::match(Handle receive, int peer, const Arrival& arrival) {

@@ -7,6 +7,7 @@
 #include <deque>
 #include <list>
 
+#include "base/numbers.h"
 #include "host/waiter.h"
 
 namespace meshccl {
@@ -31,6 +32,17 @@ std::exception_ptr fail_in_transfer(Switchboard& switchboard, const std::excepti
 
 class Mailbox {
  public:
+  // What travels. A header's label is the tag of a `whole` or an `offer`, and else the offer's id.
+  static constexpr Line kLine{Service::point_to_point};
+  static constexpr ChannelShape kShape{.message_bytes = 64 * kKiB, .messages = 16};
+
+  enum class Kind : uint8_t { whole, offer, accept, part };
+
+  struct Offer {
+    uint64_t id;  // from 1, and rising
+    uint64_t bytes;
+  };
+
   Mailbox(Switchboard& switchboard, Patience patience);
   Mailbox(const Mailbox&) = delete;
   Mailbox& operator=(const Mailbox&) = delete;
@@ -44,13 +56,6 @@ class Mailbox {
  private:
   using Transfers = std::list<Transfer>;
   using Handle = Transfers::iterator;
-
-  enum class Kind : uint8_t { whole, offer, accept, part };
-
-  struct Offer {
-    uint64_t id;
-    uint64_t bytes;
-  };
 
   struct Frame {
     Kind kind;
@@ -75,17 +80,21 @@ class Mailbox {
     std::deque<Arrival> unmatched;
     std::deque<uint64_t> accepts;  // still to be sent
     std::map<uint64_t, Handle> filling;
+    uint64_t last_offer = 0;
   };
 
   void serve();
   void run();
   bool take_posted();
+  void pick_up(int peer);
   void begin_send(Handle send);
   void begin_receive(Handle receive);
   bool advance(int peer, Outgoing& link);
   bool advance(int peer, Incoming& link);
   bool try_frame(Outgoing& link);
   bool try_read(int peer, Incoming& link);
+  bool try_read_part(int peer, Incoming& link, const Header& header);
+  static Arrival arrival_of(int peer, Incoming& link, const Header& header, Piece payload);
   void match(Handle receive, int peer, const Arrival& arrival);
   void finish(Handle transfer);
   void check_deadlines() const;

@@ -4,10 +4,14 @@
 // Long payloads are in buffers that change hands: a receiver keeps the one it has just read for
 // its own next message, and leaves a spare in its place. So it writes to lines that its cache
 // already holds. Between cores that share no cache, that is three times as fast.
+//
+// The peer can write all of the memory, so a length or a place in it is read once, and checked.
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <vector>
 
 #include "base/numbers.h"
 #include "host/channel.h"
@@ -18,11 +22,12 @@ namespace meshccl {
 namespace {
 
 constexpr size_t kLineBytes = 64;
+constexpr size_t kReservingStepBytes = 4 * kKiB;
 
 // The sender's until `number` is stored, and then the receiver's until it is released.
 struct alignas(kLineBytes) Slot {
   std::atomic<uint64_t> number;  // of its message, from 1
-  uint64_t buffer;               // the offset of a long payload
+  uint64_t buffer;               // which one has a long payload
   Header header;
   std::byte short_payload[32];  // which travels in the cache line of its flag
 };
@@ -52,16 +57,16 @@ class ShmChannel final : public Channel {
   ShmChannel(Descriptor socket, const Descriptor& memory, const ChannelShape& shape, size_t side)
       : socket_(std::move(socket)),
         shape_(shape),
-        mapping_(map_shared_memory(memory, memory_bytes(shape))) {
+        mapping_(map_shared_memory(memory, memory_bytes(shape))),
+        reserved_bytes_(2 * shape.messages) {
+    reserve_pages({mapping_.get(), buffer_offset(shape, 0)});
     auto* ends = reinterpret_cast<End*>(mapping_.get());
     own_ = &ends[side];
     peer_ = &ends[1 - side];
     auto* slots = reinterpret_cast<Slot*>(ends + 2);
     outgoing_ = slots + side * shape.messages;
     incoming_ = slots + (1 - side) * shape.messages;
-    for (size_t i = 0; i < shape.messages; ++i) {
-      outgoing_[i].buffer = buffer_offset(shape, side * shape.messages + i);
-    }
+    for (size_t i = 0; i < shape.messages; ++i) outgoing_[i].buffer = side * shape.messages + i;
   }
 
   bool try_send(const Header& header, std::span<const Piece> pieces) override {
@@ -76,23 +81,31 @@ class ShmChannel final : public Channel {
   }
 
   const Header* try_header() override {
-    Slot& slot = next_incoming();
-    return slot.number.load() == received_ + 1 ? &slot.header : nullptr;
+    if (has_header_) return &header_;
+    const Slot& slot = next_incoming();
+    if (slot.number.load() != received_ + 1) return nullptr;
+    header_ = slot.header;
+    if (header_.bytes > shape_.message_bytes) {
+      throw_garbled("a header in shared memory claims ", header_.bytes, " bytes");
+    }
+    has_header_ = true;
+    return &header_;
   }
 
   const std::byte* try_payload(std::byte* /*landing*/) override {
-    return payload(next_incoming(), next_incoming().header.bytes);
+    return payload(next_incoming(), header_.bytes);
   }
 
   std::byte* try_reply_in_place() override {
     has_kept_buffer_ = try_keep_buffer();
-    return has_kept_buffer_ ? payload(next_outgoing(), next_incoming().header.bytes) : nullptr;
+    return has_kept_buffer_ ? payload(next_outgoing(), header_.bytes) : nullptr;
   }
 
   void send_reply(const Header& header) override { post(header); }
 
   void release() override {
     if (!std::exchange(has_kept_buffer_, false)) try_keep_buffer();
+    has_header_ = false;
     publish(own_->released, ++received_);
   }
 
@@ -115,12 +128,23 @@ class ShmChannel final : public Channel {
   Slot& next_outgoing() const { return outgoing_[sent_ % shape_.messages]; }
   Slot& next_incoming() const { return incoming_[received_ % shape_.messages]; }
 
-  std::byte* payload(Slot& slot, size_t bytes) const {
-    return is_long(bytes) ? mapping_.get() + slot.buffer : slot.short_payload;
+  std::byte* payload(Slot& slot, size_t bytes) {
+    if (!is_long(bytes)) return slot.short_payload;
+    const uint64_t buffer = slot.buffer;
+    if (buffer >= reserved_bytes_.size()) throw_garbled("shared memory has no buffer ", buffer);
+    std::byte* start = mapping_.get() + buffer_offset(shape_, buffer);
+
+    // As they are first needed, so that a group with short messages holds few pages.
+    if (bytes > reserved_bytes_[buffer]) [[unlikely]] {
+      const size_t wanted = std::min(round_up(bytes, kReservingStepBytes), shape_.message_bytes);
+      reserve_pages({start, wanted});
+      reserved_bytes_[buffer] = wanted;
+    }
+    return start;
   }
 
   bool try_keep_buffer() {
-    if (!is_long(next_incoming().header.bytes) || !has_room()) return false;
+    if (!is_long(header_.bytes) || !has_room()) return false;
     std::swap(next_incoming().buffer, next_outgoing().buffer);
     return true;
   }
@@ -133,7 +157,12 @@ class ShmChannel final : public Channel {
 
   // Looks at the peer's cache line only when the ring seems full.
   bool has_room() {
-    if (sent_ - known_released_ == shape_.messages) known_released_ = peer_->released.load();
+    if (sent_ - known_released_ < shape_.messages) return true;
+    const uint64_t released = peer_->released.load();
+    if (released < known_released_ || released > sent_) {
+      throw_garbled("shared memory says that ", released, " of ", sent_, " messages were read");
+    }
+    known_released_ = released;
     return sent_ - known_released_ < shape_.messages;
   }
 
@@ -150,6 +179,7 @@ class ShmChannel final : public Channel {
   ChannelShape shape_;
 
   std::shared_ptr<std::byte> mapping_;
+  std::vector<size_t> reserved_bytes_;  // of each buffer
   End* own_;
   End* peer_;
   Slot* outgoing_;
@@ -157,6 +187,8 @@ class ShmChannel final : public Channel {
   uint64_t sent_ = 0;
   uint64_t known_released_ = 0;
   uint64_t received_ = 0;
+  Header header_;
+  bool has_header_ = false;
   bool has_kept_buffer_ = false;
   bool is_closed_ = false;
 };

@@ -8,7 +8,6 @@
 #include <cstring>
 #include <vector>
 
-#include "base/error.h"
 #include "base/numbers.h"
 #include "host/channel.h"
 #include "host/socket.h"
@@ -50,10 +49,10 @@ class TcpChannel final : public Channel {
       end_ += receive(inbox_.data() + end_, inbox_.size() - end_);
       if (buffered() < sizeof(Header)) return nullptr;
     }
-    has_header_ = true;
     std::memcpy(&header_, inbox_.data() + begin_, sizeof(Header));
+    if (header_.bytes > longest_) throw_garbled("a TCP header claims ", header_.bytes, " bytes");
+    has_header_ = true;
     begin_ += sizeof(Header);
-    if (header_.bytes > longest_) throw GroupError("a TCP connection carried a garbled message");
     return &header_;
   }
 
