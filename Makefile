@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 CXX_FILES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo test gpu-check lint format bench bench-placement bench-tuning bench-scale bench-reproducible check-install clean
+.PHONY: build demo test soak gpu-check lint format bench bench-placement bench-tuning bench-scale bench-reproducible check-install clean
 
 # Within the tests' project, so that they need not compile the core again.
 build: $(VENV)/.has-meshccl
@@ -17,6 +17,9 @@ demo: build
 
 test: build $(VENV)/.has-test build/nvidia
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+soak: build $(VENV)/.has-test
+	PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m soak $(ARGS)
 
 # With the Python, torch and CUDA toolkit that are installed, and no network.
 gpu-check:
