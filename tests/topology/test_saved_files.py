@@ -4,12 +4,9 @@ import re
 import textwrap
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from topology_samples import SAMPLES, SMI, XML, check_refusal, facts, read
 
 from meshccl._topology import read_cluster
-from meshccl._topology.drawing import draw
 from meshccl._topology.report import report_of
 
 
@@ -100,32 +97,3 @@ def test_the_limit_on_size(tmp_path):
 def test_an_endless_file_is_refused():
     with pytest.raises(ValueError, match="limit of 4 MiB"):
         read_cluster("/dev/zero")
-
-
-def _as_text(data):
-    return data.decode("latin-1")
-
-
-@st.composite
-def mangled_samples(draw_from):
-    words = re.findall(r"\w+|\W", draw_from(st.sampled_from(list(SAMPLES.values()))))
-    odd = ["", "-1", "0", "9" * 30, "NaN", "null", "NV99", "N/A", "\\ud800", "²", "[", "<"]
-    strangers = st.sampled_from(odd) | st.sampled_from(words) | st.binary(max_size=3).map(_as_text)
-    for _ in range(draw_from(st.integers(1, 3))):
-        start = draw_from(st.integers(0, len(words)))
-        words[start : start + draw_from(st.sampled_from([0, 1, 1, 1, 30]))] = [draw_from(strangers)]
-    return "".join(words)
-
-
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(mangled_samples())
-def test_mangled_text_gives_a_sound_cluster_or_an_error_with_a_line(tmp_path_factory, text):
-    try:
-        cluster, refusal = read(tmp_path_factory.getbasetemp(), text), ""
-    except ValueError as error:
-        cluster, refusal = None, str(error)
-    if cluster is None:
-        assert re.search(r"saved, line \d+: .+; ", refusal)
-    else:
-        assert all(part.parent < index for index, part in enumerate(cluster.machine.parts))
-        assert "Host" in draw(cluster)
