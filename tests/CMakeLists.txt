@@ -52,6 +52,7 @@ target_link_libraries(sample_kernels PRIVATE emulated_kernel_flags emulated_driv
 
 # Only the kernels are instrumented, and not optimised, since building takes longer than running.
 add_library(threads_tool OBJECT gpu/threads_tool.cpp)
+target_include_directories(threads_tool PRIVATE .)
 target_link_libraries(threads_tool PUBLIC meshccl_core emulated_driver)
 foreach(sanitizer thread address)
   add_library(kernels_${sanitizer} MODULE gpu/emulator/kernels.cpp)
@@ -64,6 +65,8 @@ foreach(sanitizer thread address)
   target_link_options(threads_tool_${sanitizer} PRIVATE -fsanitize=${sanitizer})
   add_dependencies(threads_tool_${sanitizer} kernels_${sanitizer} emulated_nccl emulated_nvml)
 endforeach()
+
+add_subdirectory(sanitized)
 
 if(TORCH_DIR)
   add_library(emulated_device SHARED gpu/emulator/torch_device.cpp)

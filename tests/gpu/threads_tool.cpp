@@ -2,12 +2,12 @@
 // Runs each algorithm on the path that MESHCCL_CUDA_PATH names, and prints how many values are
 // wrong.
 //
-//   threads_tool RANKS FOLDER KERNELS
+//   threads_tool RANKS KERNELS
 #include <iostream>
 
 #include "comm/communicator.h"
+#include "core/memory_store.h"
 #include "device_memory.h"
-#include "folder_store.h"
 #include "use_doubles.h"
 
 using namespace meshccl;
@@ -130,9 +130,9 @@ class Rank {
 }  // namespace
 
 int main(int /*count*/, char** arguments) try {
-  use_doubles(arguments[3]);
+  use_doubles(arguments[2]);
   const int ranks = std::stoi(arguments[1]);
-  FolderStore store(arguments[2]);
+  MemoryStore store;
   std::vector<std::future<size_t>> results;
   results.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {

@@ -1,0 +1,32 @@
+// A store for the tools whose ranks are threads.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "comm/store.h"
+
+namespace meshccl {
+
+class MemoryStore final : public Store {
+ public:
+  void set(const std::string& key, const std::string& value) override {
+    const std::scoped_lock lock(mutex_);
+    values_[key] = value;
+  }
+
+  std::optional<std::string> try_get(const std::string& key) override {
+    const std::scoped_lock lock(mutex_);
+    const auto found = values_.find(key);
+    if (found == values_.end()) return std::nullopt;
+    return found->second;
+  }
+
+  std::string host() const override { return ""; }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::string> values_;
+};
+
+}  // namespace meshccl

@@ -1,0 +1,45 @@
+# The core under sanitizers. Building takes longer than running, so only the folders that have
+# threads or read input are compiled again. Each takes the place of a whole object in meshccl_core,
+# and the linker takes the others from there.
+set(core ${PROJECT_SOURCE_DIR}/../csrc)
+
+function(add_sanitized_core name)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "FLAGS;FOLDERS")
+  add_library(${name}_flags INTERFACE)
+  target_include_directories(${name}_flags INTERFACE ${core} ${PROJECT_SOURCE_DIR})
+  target_compile_options(${name}_flags INTERFACE
+    -O1 -g1 -Wall -Wextra -ffp-contract=off ${given_FLAGS})
+  target_link_options(${name}_flags INTERFACE ${given_FLAGS} LINKER:--wrap=mmap,--wrap=munmap)
+
+  add_library(${name} STATIC)
+  foreach(folder ${given_FOLDERS})
+    file(GLOB sources CONFIGURE_DEPENDS ${core}/${folder}/*.cpp)
+    target_sources(${name} PRIVATE ${sources})
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+  endforeach()
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ${MESHCCL_UNITY} UNITY_BUILD_MODE GROUP)
+  # This and the linker's wrapping lead to lenses.cpp.
+  target_compile_definitions(${name} PRIVATE run_fold=watched_fold)
+  target_link_libraries(${name} PUBLIC ${name}_flags meshccl_core)
+endfunction()
+
+function(add_sanitized_tool name folder sanitized_core)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${name} ${sources} lenses.cpp)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ${MESHCCL_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE ${sanitized_core})
+endfunction()
+
+add_sanitized_core(core_thread FLAGS -fsanitize=thread FOLDERS call comm host)
+# Checks as calls, and without UBSan's on pointers, compile in a third of the time. A bad pointer
+# is left to AddressSanitizer.
+add_sanitized_core(core_address
+  FLAGS -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+    -fno-sanitize=null,alignment,vptr,object-size,pointer-overflow
+    --param=asan-instrumentation-with-call-threshold=0
+  FOLDERS call comm host schedule)
+
+add_sanitized_tool(mix_tool_thread mix core_thread)
+add_sanitized_tool(mix_tool_address mix core_address)
+add_sanitized_tool(fuzz_tool fuzz core_address)

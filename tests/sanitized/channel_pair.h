@@ -1,0 +1,32 @@
+// Both ends of a channel, with no group around them.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+
+#include "host/channel.h"
+
+namespace meshccl {
+
+inline std::array<Descriptor, 2> socket_pair() {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) != 0) {
+    throw_system_error("make a pair of sockets");
+  }
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+using ChannelPair = std::array<std::unique_ptr<Channel>, 2>;
+
+inline ChannelPair shm_pair(const Descriptor& memory, const ChannelShape& shape) {
+  auto [first, second] = socket_pair();
+  return {make_shm_channel(std::move(first), memory, shape, true),
+          make_shm_channel(std::move(second), memory, shape, false)};
+}
+
+inline bool try_send(Channel& channel, Piece payload, uint64_t label = 0, uint32_t kind = 0) {
+  return channel.try_send({label, static_cast<uint32_t>(payload.size()), kind}, {&payload, 1});
+}
+
+}  // namespace meshccl

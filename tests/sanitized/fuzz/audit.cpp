@@ -1,0 +1,54 @@
+// The lists of calls that a rank passes to the next.
+#include "comm/audit.h"
+
+#include "sanitized/expect.h"
+#include "sanitized/fuzz/targets.h"
+#include "sanitized/fuzz/wire.h"
+
+namespace meshccl {
+namespace {
+
+Packet list_of(std::span<const Audit::Entry> entries) {
+  const Piece bytes = std::as_bytes(entries);
+  return {.payload = {bytes.begin(), bytes.end()}};
+}
+
+// Against this rank's `calls`, each of which has its number for a digest.
+Refusal audit_of(const std::vector<Packet>& lists, uint64_t calls) {
+  TwoRanks ranks;
+  Audit audit(ranks.own());
+  for (uint64_t number = 1; number <= calls; ++number) {
+    audit.note({.number = number, .digest = number});
+  }
+  const auto channel = ranks.deliver(Audit::kLine, Audit::kShape, lists);
+  return failure_of([&] {
+    if (audit.compare()) throw GroupError("the calls differ; make the same");
+    if (audit.lacks(calls)) throw GroupError("a call is missing; make it");
+  });
+}
+
+}  // namespace
+
+Refusal fuzz_audit(Dice& dice) {
+  uint64_t calls = 0;
+  std::vector<Packet> lists(dice.between(1, 4));
+  for (Packet& list : lists) {
+    std::vector<Audit::Entry> entries(dice.magnitude(6));
+    for (Audit::Entry& entry : entries) entry = {++calls, Audit::Kind::call};
+    list = list_of(entries);
+  }
+  const int harms = dice.below(4);
+  for (int harm = 0; harm < harms; ++harm) damage(dice, lists, Audit::kShape.message_bytes);
+  Refusal refusal = audit_of(lists, calls);
+  expect(harms > 0 || refusal.empty(), "sound lists were refused: ", refusal);
+  return refusal;
+}
+
+Findings audit_findings() {
+  const std::array<uint64_t, 2> odd_entry{1, 3};
+  return {{"audit_part_of_an_entry", [] { return audit_of({{.payload = Bytes(17)}}, 1); }},
+          {"audit_unknown_kind",
+           [=] { return audit_of({{.payload = as_plain_bytes(odd_entry)}}, 1); }}};
+}
+
+}  // namespace meshccl

@@ -1,0 +1,65 @@
+// Feeds our parsers damaged input. It must be accepted or refused, and do no other harm.
+//
+//   fuzz_tool TARGET FIRST_SEED INPUTS    prints how many were accepted, and how many refused
+//   fuzz_tool FINDING                     prints the refusal of an input that once did harm
+#include <sanitizer/common_interface_defs.h>
+
+#include <map>
+
+#include "sanitized/expect.h"
+#include "sanitized/fuzz/targets.h"
+
+namespace meshccl {
+namespace {
+
+uint64_t current_seed = 0;
+
+void name_seed() {
+  std::cerr << "the input's seed was " << current_seed << '\n';
+}
+
+void fuzz(const std::string& target, uint64_t first_seed, uint64_t inputs) {
+  const std::map<std::string, Refusal (*)(Dice&)> targets{
+      {"shm_channel", fuzz_shm_channel},
+      {"tcp_channel", fuzz_tcp_channel},
+      {"mailbox_messages", fuzz_mailbox_messages},
+      {"mailbox_accepts", fuzz_mailbox_accepts},
+      {"audit", fuzz_audit},
+      {"greeting", fuzz_greeting},
+      {"spec", fuzz_spec},
+      {"algorithm_variable", fuzz_algorithm_variable}};
+  expect(targets.contains(target), "there is no target named ", target);
+  __sanitizer_set_death_callback(name_seed);
+  std::at_quick_exit(name_seed);
+  uint64_t refused = 0;
+  for (current_seed = first_seed; current_seed < first_seed + inputs; ++current_seed) {
+    Dice dice(current_seed);
+    const Refusal refusal = targets.at(target)(dice);
+    expect(!mentions(refusal, "::"), "a library's own words reach the user: ", refusal);
+    refused += refusal.empty() ? 0 : 1;
+  }
+  std::cout << inputs - refused << ' ' << refused << '\n';
+}
+
+void replay(const std::string& name) {
+  Findings findings = channel_findings();
+  findings.merge(mailbox_findings());
+  findings.merge(audit_findings());
+  expect(findings.contains(name), "there is no finding named ", name);
+  std::cout << findings.at(name)() << '\n';
+}
+
+}  // namespace
+}  // namespace meshccl
+
+int main(int count, char** arguments) try {
+  using namespace meshccl;
+  if (count == 2) {
+    replay(arguments[1]);
+  } else {
+    fuzz(arguments[1], std::stoull(arguments[2]), std::stoull(arguments[3]));
+  }
+  return 0;
+} catch (const std::exception& error) {
+  meshccl::expect(false, error.what());
+}

@@ -1,0 +1,69 @@
+// Messages, damage to them, and two ranks to pass them between.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "comm/history.h"
+#include "host/switchboard.h"
+#include "sanitized/dice.h"
+
+namespace meshccl {
+
+using Bytes = std::vector<std::byte>;
+
+Bytes random_bytes(Dice& dice, size_t count);
+
+template <class Plain>
+Bytes as_plain_bytes(const Plain& value) {
+  const Piece bytes = std::as_bytes(std::span(&value, 1));
+  return {bytes.begin(), bytes.end()};
+}
+
+// Flips a bit, or overwrites an aligned byte or word with a value at some edge.
+void scribble(Dice& dice, std::span<std::byte> bytes);
+
+struct Packet {
+  uint64_t label = 0;
+  uint32_t kind = 0;
+  Bytes payload{};
+
+  bool operator==(const Packet&) const = default;
+};
+
+// Changes a field or a length, or repeats, drops or moves a packet. No payload grows past
+// `longest`.
+void damage(Dice& dice, std::vector<Packet>& packets, size_t longest);
+
+// A rank that is under test, and a peer that the test plays. They talk through shared memory.
+class TwoRanks {
+ public:
+  static constexpr int kPeer = 1;
+  static constexpr Milliseconds kTimeout{60'000};
+
+  TwoRanks();
+
+  Switchboard& own() { return *switchboards_[0]; }
+  Switchboard& peer() { return *switchboards_[kPeer]; }
+  History& history() { return history_; }
+  const Contact& own_contact() const { return contacts_[0]; }
+
+  // The peer dials and sends these. Returns its end, once the call has come.
+  std::unique_ptr<Channel> deliver(Line line, const ChannelShape& shape,
+                                   const std::vector<Packet>& packets);
+
+  // Until the rank under test has heard all who have greeted it so far.
+  void await_earlier_visitors();
+
+ private:
+  History history_{0};
+  std::vector<Contact> contacts_;
+  std::vector<std::unique_ptr<Switchboard>> switchboards_;
+};
+
+void send_all(Channel& channel, const std::vector<Packet>& packets);
+
+// For what another thread is about to bring about.
+void await_until(const std::function<bool()>& has_happened);
+
+}  // namespace meshccl
