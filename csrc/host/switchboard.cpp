@@ -198,7 +198,7 @@ bool Switchboard::record_death(int peer) {
 }
 
 void Switchboard::spread_death(int peer) {
-  if (!record_death(peer) || has_failed()) return;
+  if (peer < 0 || peer >= ranks() || !record_death(peer) || has_failed()) return;
   deliver({.rank = peer, .purpose = Purpose::death}, peers(), contacts_, kNewsPatience);
 }
 

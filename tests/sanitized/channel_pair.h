@@ -10,11 +10,10 @@
 namespace meshccl {
 
 inline std::array<Descriptor, 2> socket_pair() {
-  int ends[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) != 0) {
-    throw_system_error("make a pair of sockets");
-  }
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
+  int ends[2]{-1, -1};
+  socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends);
+  const auto own = [](int end) { return Descriptor::checked([=] { return end; }, "pair sockets"); };
+  return {own(ends[0]), own(ends[1])};
 }
 
 using ChannelPair = std::array<std::unique_ptr<Channel>, 2>;

@@ -59,6 +59,10 @@ def test_input_that_once_did_harm_is_refused(finding):
     assert "; check that every rank runs the same build" in refusal
 
 
+def test_a_lifeline_from_no_rank_is_ignored():
+    assert fuzz_tool("lifeline_of_no_rank") == "\n"
+
+
 @pytest.mark.skipif(LINUX < (5, 14), reason="pages cannot be reserved before Linux 5.14")
 def test_a_lack_of_pages_is_an_error_and_no_sigbus():
     result = fuzz_tool("shm_out_of_pages")

@@ -85,7 +85,8 @@ class KillingJob:
                 if self._steps[0] == self._cue:
                     tell("now")
 
-        store = TellingStore(processes.store_at(port), lambda: self._steps[0] or step())
+        fresh = dist.PrefixStore(self._seed, processes.store_at(port))
+        store = TellingStore(fresh, lambda: self._steps[0] or step())
         try:
             processes.join(store, rank, self._size, self._transport)
             step()

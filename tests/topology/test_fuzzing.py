@@ -6,7 +6,7 @@ import re
 import time
 
 import pytest
-from topology_samples import SAMPLES, XML, read
+from topology_samples import SAMPLES, XML, check_refusal, read
 
 import meshccl
 from meshccl._topology.drawing import draw
@@ -56,7 +56,7 @@ HARMS = {
     replace_one(rb"[0-9]+", NUMBERS): 8,
     replace_one(rb'"[^"\n]*"', [b'""', *(b'"%s"' % number for number in NUMBERS)]): 4,
     replace_one(rb"\w+|\W", WORDS): 4,
-    replace_one(rb".*\n", [b""]): 4,
+    replace_one(rb"(?m)^.*\n", [b""]): 4,
     repeat_a_stretch: 2,
     cut_a_stretch: 1,
     encode_otherwise: 1,
@@ -89,7 +89,7 @@ def is_accepted(folder, data, dice):
         cluster, refusal = None, str(error)
     if cluster is None:
         assert re.search(r"saved(, line \d+: .+|: it is larger .+); ", refusal)
-        assert len(refusal) < 1000
+        assert len(refusal) < 5000  # which leaves room for a path
     else:
         check_cluster(cluster, folder / "saved", dice)
     return cluster is not None
@@ -120,3 +120,7 @@ def test_damaged_samples(tmp_path, sample):
 @pytest.mark.parametrize("kind", ["xml", "smi"])
 def test_damaged_files_of_real_machines(tmp_path, kind):
     fuzz(tmp_path, [file.read_bytes() for file in sorted(shared_file(kind).iterdir())], 200)
+
+
+def test_an_overlong_path_is_not_quoted_whole(tmp_path):
+    check_refusal(tmp_path, json.dumps({"host": "x" * 5000}), 1, r'"host" is "x{36}\.\.\.; ')

@@ -22,6 +22,7 @@ _KEYS = (
 )
 _SWITCHES_FORMS = 'levels like "8x4", or lists of host counts like [8, [8, [8]]]'
 _BYTES_PER_GIGABIT = 1e9 / 8
+_PATH_MAX = 4096
 
 
 def read(text: str, read_host: Callable[[str], native.Machine]) -> native.Cluster:
@@ -77,7 +78,7 @@ def _machine(fields: Fields, read_host: Callable[[str], native.Machine]) -> nati
     if "host" not in fields.values:
         return native.Machine()
     name = fields.values["host"]
-    if not isinstance(name, str) or not name or not name.isprintable():
+    if not isinstance(name, str) or not 0 < len(name) < _PATH_MAX or not name.isprintable():
         raise fields.bad("host", 'the path of a machine file; "hosts" takes their number')
     try:
         return read_host(name)

@@ -3,7 +3,9 @@
 //   fuzz_tool TARGET FIRST_SEED INPUTS    prints how many were accepted, and how many refused
 //   fuzz_tool FINDING                     prints the refusal of an input that once did harm
 #include <sanitizer/common_interface_defs.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <map>
 
 #include "sanitized/expect.h"
@@ -11,6 +13,8 @@
 
 namespace meshccl {
 namespace {
+
+constexpr unsigned kMostSecondsForOne = 60;
 
 uint64_t current_seed = 0;
 
@@ -31,8 +35,10 @@ void fuzz(const std::string& target, uint64_t first_seed, uint64_t inputs) {
   expect(targets.contains(target), "there is no target named ", target);
   __sanitizer_set_death_callback(name_seed);
   std::at_quick_exit(name_seed);
+  std::signal(SIGALRM, [](int) { expect(false, "a parser hangs"); });
   uint64_t refused = 0;
   for (current_seed = first_seed; current_seed < first_seed + inputs; ++current_seed) {
+    alarm(kMostSecondsForOne);
     Dice dice(current_seed);
     const Refusal refusal = targets.at(target)(dice);
     expect(!mentions(refusal, "::"), "a library's own words reach the user: ", refusal);
@@ -45,6 +51,7 @@ void replay(const std::string& name) {
   Findings findings = channel_findings();
   findings.merge(mailbox_findings());
   findings.merge(audit_findings());
+  findings.merge(greeting_findings());
   expect(findings.contains(name), "there is no finding named ", name);
   std::cout << findings.at(name)() << '\n';
 }

@@ -26,5 +26,6 @@ using Findings = std::map<std::string, std::function<Refusal()>>;
 Findings channel_findings();
 Findings mailbox_findings();
 Findings audit_findings();
+Findings greeting_findings();
 
 }  // namespace meshccl

@@ -65,14 +65,14 @@ TwoRanks::TwoRanks() {
     contacts_.push_back({{random_word(), random_word()}, address, address});
   }
   const Switchboard::Hooks hooks{
-      .answer = [this](const Greeting& question) { return history_.compare(question); },
+      .answer_roll_call = [](uint64_t /*call_number*/) { return std::nullopt; },
       .on_failure = [] {},
       .check_interrupt = [] {}};
   for (int rank = 0; rank <= kPeer; ++rank) {
     std::vector<Descriptor> listeners;
     listeners.push_back(listen_at(contacts_[rank].address));
-    switchboards_.push_back(
-        std::make_unique<Switchboard>(rank, contacts_, std::move(listeners), hooks));
+    switchboards_.push_back(std::make_unique<Switchboard>(rank, contacts_, std::move(listeners),
+                                                          histories_[rank], hooks));
   }
 }
 

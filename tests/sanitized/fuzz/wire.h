@@ -4,7 +4,6 @@
 #include <array>
 #include <memory>
 
-#include "comm/history.h"
 #include "host/switchboard.h"
 #include "sanitized/dice.h"
 
@@ -45,7 +44,6 @@ class TwoRanks {
 
   Switchboard& own() { return *switchboards_[0]; }
   Switchboard& peer() { return *switchboards_[kPeer]; }
-  History& history() { return history_; }
   const Contact& own_contact() const { return contacts_[0]; }
 
   // The peer dials and sends these. Returns its end, once the call has come.
@@ -56,7 +54,7 @@ class TwoRanks {
   void await_earlier_visitors();
 
  private:
-  History history_{0};
+  std::array<History, 2> histories_{History(0), History(kPeer)};
   std::vector<Contact> contacts_;
   std::vector<std::unique_ptr<Switchboard>> switchboards_;
 };
