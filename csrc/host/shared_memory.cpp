@@ -22,7 +22,7 @@ Descriptor make_shared_memory(size_t bytes) {
                                           "create shared memory");
   if (ftruncate(memory.get(), static_cast<off_t>(bytes)) == 0) return memory;
   if (errno != EFBIG) throw_system_error("size shared memory");
-  throw GroupError(concat("cannot make ", bytes, " bytes of shared memory; raise the limit on ",
+  throw GroupError(concat("cannot size shared memory to ", bytes, " bytes; raise the limit on ",
                           "file size (ulimit -f), or set MESHCCL_TRANSPORT=tcp"));
 }
 

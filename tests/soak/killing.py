@@ -19,7 +19,7 @@ PHASES = ("start-up", "first calls", "later calls")
 
 
 class TellingStore(dist.Store):
-    """Says when a rank first writes. One that dies before that looks like one that is late."""
+    """Says which keys a rank writes."""
 
     def __init__(self, store, on_set):
         super().__init__()
@@ -27,7 +27,7 @@ class TellingStore(dist.Store):
 
     def set(self, key, value):
         self._store.set(key, value)
-        self._on_set()
+        self._on_set(key)
 
     def get(self, key):
         return self._store.get(key)
@@ -48,7 +48,7 @@ class KillingJob:
         # The victim gives a cue after so many steps, and is killed a moment later.
         self._cue = dice.choice([1, 2, dice.randint(FIRST_CALLS + 2, 80)])
         self._delay_seconds = dice.choice([0, dice.random() / 1000, dice.random() / 100])
-        self._steps = mmap.mmap(-1, 1)  # its first write, its joining, and then each call
+        self._steps = mmap.mmap(-1, 1)  # its introduction, its joining, and then each call
 
     def run(self, port):
         """Gives the phase in which the victim died, and how long the last survivor took."""
@@ -85,8 +85,13 @@ class KillingJob:
                 if self._steps[0] == self._cue:
                     tell("now")
 
-        fresh = dist.PrefixStore(self._seed, processes.store_at(port))
-        store = TellingStore(fresh, lambda: self._steps[0] or step())
+        # A rank that dies before its card is out looks like one that is late. Rank 0's goes out
+        # with the first roster: until then, its keys look like those of an earlier run.
+        def on_set(key):
+            if self._steps[0] == 0 and (rank != 0 or key.endswith("/roster")):
+                step()
+
+        store = TellingStore(dist.PrefixStore(self._seed, processes.store_at(port)), on_set)
         try:
             processes.join(store, rank, self._size, self._transport)
             step()
