@@ -4,8 +4,16 @@ torch runs this at the end of every `import torch`, which fails if this does. So
 the package, touches no GPU, and leaves importing meshccl to the first group.
 """
 
+import atexit
 import contextlib
 import os
+import sys
+
+
+@atexit.register  # this early, so that it runs after the job's own handlers
+def _close_groups() -> None:
+    if exiting := sys.modules.get("meshccl._exiting"):
+        exiting.close_groups()
 
 
 def _create(group: object, options: object) -> object:

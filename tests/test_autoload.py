@@ -2,15 +2,16 @@
 
 from unittest import mock
 
-import _meshccl_autoload
 import torch.distributed as dist
 
+import _meshccl_autoload
 from meshccl import _backend
 from support.commands import python
 
 JOB = """
-import sys, torch, torch.distributed as dist
+import atexit, sys, torch, torch.distributed as dist
 print("meshccl" in sys.modules)
+atexit.register(lambda: print(dist.barrier()))
 dist.init_process_group("meshccl", store=dist.HashStore(), rank=0, world_size=1)
 dist.all_reduce(torch.ones(3))
 import meshccl
@@ -19,7 +20,7 @@ print(meshccl.history()[-1].nbytes)
 
 
 def test_a_job_need_not_import_meshccl_and_torch_does_not():
-    assert python("-c", JOB).split() == ["False", "12"]
+    assert python("-c", JOB).split() == ["False", "12", "None"]
 
 
 def test_the_entry_point_does_not_replace_the_real_registration():

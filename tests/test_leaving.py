@@ -2,6 +2,7 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from support.ranks import run_ranks
 from support.reference import assert_same
 
 JOBS = Path(__file__).parent / "jobs"
+IDLE_POOL = ThreadPoolExecutor(1)
 
 
 def send_and_go(me, how):
@@ -41,6 +43,7 @@ def test_what_a_rank_sent_arrives_after_it_has_gone(cpu_route, how):
 def go_on_without_rank_2(me):
     pids = pids_of_ranks()
     if me.rank == 2:
+        IDLE_POOL.submit(int).result()
         dist.is_initialized = lambda: False  # so that its process ends with the group undestroyed
         return None
     await_state(pids[2], "Z")
@@ -53,6 +56,15 @@ def go_on_without_rank_2(me):
 
 def test_a_rank_that_has_exited_is_not_taken_for_killed(cpu_route):
     assert run_ranks(go_on_without_rank_2, 3, route=cpu_route) == [1, 1, None]
+
+
+def listen_to_nobody(me):
+    if me.rank == 0:
+        expect_failure(lambda: dist.recv(me.filled(0)), "every other rank has exited or left")
+
+
+def test_a_receive_from_any_rank_ends_when_all_have_left(cpu_route):
+    run_ranks(listen_to_nobody, 3, route=cpu_route)
 
 
 def destroy_with_a_call_pending(me):

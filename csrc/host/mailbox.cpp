@@ -11,6 +11,8 @@
 namespace meshccl {
 namespace {
 
+constexpr Milliseconds kBetweenLooks{700};
+
 bool is_a(const Header& header, Mailbox::Kind kind) {
   return header.kind == static_cast<uint32_t>(kind);
 }
@@ -104,9 +106,24 @@ void Mailbox::run() {
     if (active_.empty()) {
       switchboard_.doorbell(kLine.service).await();
     } else {
-      waiter.wait(stalls_);
+      look_for_senders(waiter.wait(stalls_));
     }
   }
+}
+
+// A receive from any rank waits for none in particular. It fails one look after all have gone, so
+// that what they sent last is read first.
+void Mailbox::look_for_senders(Clock::duration waited) {
+  if (waited < kBetweenLooks) {
+    looks_ = 0;
+    are_all_gone_ = false;
+  }
+  if (waited < (looks_ + 1) * kBetweenLooks) return;
+  ++looks_;
+  const auto is_from_any = [](Handle receive) { return receive->peer == kAnySource; };
+  if (switchboard_.ranks() == 1 || std::ranges::none_of(unmatched_receives_, is_from_any)) return;
+  if (are_all_gone_) throw GroupError("recv from any rank: every other rank has exited or left");
+  are_all_gone_ = switchboard_.departure_check(switchboard_.peers())();
 }
 
 // Returns whether the mailbox is stopping, in which case nothing more will be posted.

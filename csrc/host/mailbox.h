@@ -97,6 +97,7 @@ class Mailbox {
   static Arrival arrival_of(int peer, Incoming& link, const Header& header, Piece payload);
   void match(Handle receive, int peer, const Arrival& arrival);
   void finish(Handle transfer);
+  void look_for_senders(Clock::duration waited);
   void check_deadlines() const;
 
   Switchboard& switchboard_;
@@ -115,6 +116,8 @@ class Mailbox {
   std::map<int, Incoming> incoming_;
   std::vector<Stall> stalls_;
   uint64_t offers_made_ = 0;
+  int looks_ = 0;
+  bool are_all_gone_ = false;
 
   std::thread thread_;
 };

@@ -198,7 +198,9 @@ bool Switchboard::record_death(int peer) {
 }
 
 void Switchboard::spread_death(int peer) {
-  if (peer < 0 || peer >= ranks() || !record_death(peer) || has_failed()) return;
+  if (peer < 0 || peer >= ranks() || has_failed() || dead_rank()) return;
+  // A firewall may have reset the lifeline for its silence.
+  if (inquire({peer}, Device::cpu)[0].reply || !record_death(peer)) return;
   deliver({.rank = peer, .purpose = Purpose::death}, peers(), contacts_, kNewsPatience);
 }
 

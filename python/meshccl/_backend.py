@@ -4,6 +4,7 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import _DistributedBackendOptions
 
+import _meshccl_autoload  # noqa: F401 (it closes the groups at exit)
 from meshccl import _exiting
 from meshccl._kernels import find_kernels
 from meshccl._loader import native
@@ -41,4 +42,3 @@ def register() -> None:
     dist.Backend.register_backend(NAME, create, extended_api=True, devices=devices)
     native.set_kernel_finder(find_kernels)
     wrap_monitored_barrier()
-    _exiting.register()
