@@ -6,6 +6,7 @@ import os
 import random
 import resource
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -219,3 +220,66 @@ def survive_ctrl_c(me):
 
 def test_a_handler_that_does_not_raise_leaves_the_group_alone():
     run_ranks(survive_ctrl_c, 2)
+
+
+def catch_ctrl_c_with_a_future_pending(me):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    time.sleep(1.0 * me.rank)
+    future = future_of(torch.ones(1))
+    if me.rank == 0:
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+    assert future.wait()[0].item() == 2
+
+
+def test_a_ctrl_c_that_was_caught_elsewhere_leaves_a_future_alone():
+    run_ranks(catch_ctrl_c_with_a_future_pending, 2)
+
+
+def insist_on_ctrl_c(me):
+    group = dist.new_group()
+    signal.signal(signal.SIGINT, lambda *_: sys.exit())
+    if me.rank == 0:
+        future = future_of(torch.ones(1), group)
+        for seconds in (0.3, 0.6):
+            threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(SystemExit):
+            future.wait()
+    dist.barrier()
+
+
+def test_a_second_ctrl_c_ends_a_wait_on_a_future_under_any_handler():
+    run_ranks(insist_on_ctrl_c, 2, seconds=60)
+
+
+def destroy_behind_a_callback(me, is_stuck):
+    group = dist.new_group()
+    group.set_timeout(datetime.timedelta(seconds=1 if is_stuck else 60))
+    release, total = threading.Event(), torch.ones(1)
+    if me.rank == 0:
+        future_of(torch.ones(1), group).then(lambda _: release.wait(60 if is_stuck else 2.5))
+        work = dist.all_reduce(total, group=group, async_op=True)
+    dist.barrier()
+    if me.rank == 1:
+        dist.all_reduce(torch.ones(1), group=group)
+        if not is_stuck:
+            dist.all_reduce(total, group=group)
+    elif is_stuck:
+        destroying = threading.Thread(target=dist.destroy_process_group, args=(group,))
+        destroying.start()
+        with pytest.raises(dist.DistBackendError, match="timed out behind the callback"):
+            work.wait()
+        release.set()
+        destroying.join()
+    else:
+        dist.destroy_process_group(group)
+    dist.barrier()
+    return total.item()
+
+
+def test_destroying_a_group_waits_for_a_slow_callback():
+    assert run_ranks(destroy_behind_a_callback, 2, False) == [2, 2]
+
+
+def test_a_call_behind_a_stuck_callback_ends_though_its_group_is_destroyed():
+    run_ranks(destroy_behind_a_callback, 2, True)

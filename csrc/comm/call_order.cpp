@@ -114,10 +114,11 @@ bool CallOrder::has_earlier_calls() const {
   return std::ranges::any_of(places_.begin(), own_position(), &Place::is_call);
 }
 
-bool CallOrder::is_overdue() const {
+std::optional<CallOrder::Holdup> CallOrder::holdup() const {
   const std::scoped_lock lock(mutex_);
   const auto first = std::ranges::find_if(places_, &Place::is_call);
-  return first != places_.end() && Clock::now() - progress_at_ > first->timeout;
+  if (first == places_.end()) return std::nullopt;
+  return Holdup{Clock::now() - progress_at_, first->timeout};
 }
 
 void CallOrder::note_progress() {

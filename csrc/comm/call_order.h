@@ -11,6 +11,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "base/clock.h"
 
@@ -37,8 +38,12 @@ class CallOrder : public std::enable_shared_from_this<CallOrder> {
   // Whether a call is held, or between its steps, before the one that this thread would make.
   bool has_earlier_calls() const;
 
-  // Whether a call has been held for its timeout, with no progress noted.
-  bool is_overdue() const;
+  // Of the first call that is held, since progress was last noted.
+  struct Holdup {
+    Clock::duration so_far;
+    Milliseconds timeout;
+  };
+  std::optional<Holdup> holdup() const;
   void note_progress();
 
   // For a group that has failed or is closing.

@@ -6,6 +6,11 @@
 namespace meshccl {
 namespace {
 
+constexpr std::chrono::seconds kHoldupWorthAWarning{10};
+constexpr std::string_view kBehindCallback =
+    "behind the callback of an earlier call's future; a callback must not wait for anything that "
+    "needs a later call of its group";
+
 Directory meet(Store& store, const GroupOptions& options) {
   check({Collective::barrier, options.ranks});
   log_level = options.settings.log_level;
@@ -54,8 +59,6 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
 
 Communicator::~Communicator() {
   leave();
-  cpu_order_->start_all();
-  gpu_order_->start_all();
   gpu_.close();
 }
 
@@ -77,6 +80,8 @@ void Communicator::leave() {
   poll_until(can_leave, [] {});
   if (has_held_calls() || gpu_.has_pending(GpuPath::Calls::all))
     switchboard_.fail(describe_leaving(switchboard_.rank()));
+  cpu_order_->start_all();
+  gpu_order_->start_all();
 }
 
 bool Communicator::has_held_calls() const {
@@ -87,10 +92,12 @@ void Communicator::check_held_calls() {
   for (CallOrder* order : {cpu_order_.get(), gpu_order_.get()}) {
     // A call that runs has a deadline of its own.
     if (!cpu_.is_idle() || gpu_.has_submitted_collectives()) order->note_progress();
-    if (order->is_overdue()) {
-      fail(concat("a call on rank ", rank(),
-                  " timed out behind the callback of an earlier call's future; a callback must not "
-                  "wait for a later call"));
+    const std::optional<CallOrder::Holdup> holdup = order->holdup();
+    if (holdup && holdup->so_far > holdup->timeout) {
+      fail(concat("a call on rank ", rank(), " timed out ", kBehindCallback));
+    } else if (holdup && holdup->so_far > kHoldupWorthAWarning &&
+               !has_warned_of_holdup_.exchange(true)) {
+      log(LogLevel::warn, "a call on rank ", rank(), " has long been waiting ", kBehindCallback);
     }
     if (switchboard_.has_failed()) order->start_all();
   }
@@ -141,10 +148,10 @@ void Communicator::throw_if_failed() {
 }
 
 void Communicator::drain() {
+  switchboard_.begin_leaving();
   poll_until(
       [&] {
-        const bool is_busy =
-            gpu_order_->has_earlier_calls() || gpu_.has_pending(GpuPath::Calls::all_but_receives);
+        const bool is_busy = has_held_calls() || gpu_.has_pending(GpuPath::Calls::all_but_receives);
         return !is_busy || switchboard_.has_failed();
       },
       check_interrupt_);

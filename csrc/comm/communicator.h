@@ -71,7 +71,8 @@ class Communicator {
   void fail(const std::string& cause) { switchboard_.fail(cause); }
   int rank() const { return switchboard_.rank(); }
 
-  // Waits until the pending CUDA collectives and sends have ended, one way or the other.
+  // Waits until the pending CUDA collectives and sends have ended, one way or the other, and no
+  // call is held behind a callback. It begins the leaving.
   void drain();
 
   const History& history() const { return history_; }
@@ -95,6 +96,7 @@ class Communicator {
   GpuPath gpu_;
   Switchboard switchboard_;
   CpuPath cpu_;
+  std::atomic<bool> has_warned_of_holdup_ = false;
   std::atomic<bool> has_left_ = false;
   std::once_flag mailbox_made_;
   std::unique_ptr<Mailbox> mailbox_;

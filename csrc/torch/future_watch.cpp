@@ -12,7 +12,7 @@ constexpr Milliseconds kInterruptGrace{300};
 }  // namespace
 
 FutureWatch::Ticket FutureWatch::ticket() {
-  const uint64_t interrupts = count_interrupts_from_now();
+  watch_interrupts();
   const std::scoped_lock lock(mutex_);
   if (!is_watching_) {
     is_watching_ = completions_->try_post([self = shared_from_this()] { self->keep_watch(); });
@@ -20,17 +20,16 @@ FutureWatch::Ticket FutureWatch::ticket() {
       throw GroupError("cannot start a thread for a future; free memory, or raise `ulimit -u`");
     }
   }
-  return {this, [self = shared_from_this(), entry = interrupts_before_.insert(interrupts)](void*) {
-            const std::scoped_lock erasing(self->mutex_);
-            self->interrupts_before_.erase(entry);
-          }};
+  ++tickets_;
+  return {this, [self = shared_from_this()](void*) { --self->tickets_; }};
 }
 
 void FutureWatch::keep_watch() {
   Clock::time_point uninterrupted_at = Clock::now();
   while (completions_->rest(kWaitSlice) && has_tickets()) {
-    if (!has_interrupted_ticket()) uninterrupted_at = Clock::now();
-    const bool gives_up = Clock::now() - uninterrupted_at > kInterruptGrace && interrupt_raises();
+    if (!has_unattended_interrupt()) uninterrupted_at = Clock::now();
+    const bool gives_up =
+        Clock::now() - uninterrupted_at > kInterruptGrace && does_interrupt_insist();
     const std::shared_ptr<Communicator> communicator = communicator_.lock();
     if (!communicator) continue;
     if (gives_up) {
@@ -43,12 +42,7 @@ void FutureWatch::keep_watch() {
 
 bool FutureWatch::has_tickets() {
   const std::scoped_lock lock(mutex_);
-  return is_watching_ = !interrupts_before_.empty();
-}
-
-bool FutureWatch::has_interrupted_ticket() {
-  const std::scoped_lock lock(mutex_);
-  return !interrupts_before_.empty() && *interrupts_before_.begin() < interrupts_so_far();
+  return is_watching_ = tickets_ > 0;
 }
 
 }  // namespace meshccl

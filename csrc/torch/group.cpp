@@ -57,6 +57,8 @@ void Group::close() {
   std::shared_ptr<Communicator> communicator = std::move(communicator_);
   lock.unlock();
   without_gil([&] {
+    // Another thread's call may keep it alive. A call beneath this handler cannot end yet.
+    if (communicator && !is_handling_interrupt()) communicator->leave();
     communicator.reset();
     completions_->close();
   });

@@ -36,11 +36,14 @@ thread_local bool handling_interrupt = false;
 using SignalHandler = void (*)(int);
 std::atomic<SignalHandler> pythons_handler = nullptr;
 std::atomic<uint64_t> interrupts = 0;
+std::atomic<uint64_t> attended_interrupts = 0;
+std::atomic<int> spare_signal = 0;
 std::atomic<bool> prefers_interrupt = false;
 
 void count_and_pass_on(int number) {
-  pythons_handler.load()(number);
   ++interrupts;
+  PyErr_SetInterruptEx(spare_signal);  // which is safe in a signal handler
+  pythons_handler.load()(number);
 }
 
 // signal.signal() puts Python's handler back. Any that is installed later than ours may call ours,
@@ -60,18 +63,20 @@ bool is_main_thread() {
   return gettid() == getpid() && Py_IsInitialized() != 0;
 }
 
-bool is_interrupt_pending() {
-  const pybind11::gil_scoped_acquire gil;
-  if (PyOS_InterruptOccurred() == 0) return false;
-  PyErr_SetInterrupt();  // asking has cleared it
-  return true;
+// Otherwise the error would pass `except KeyboardInterrupt` before Python looks at its signals.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature
+void translate_to_interrupt(std::exception_ptr error) {
+  const bool is_due = prefers_interrupt && is_main_thread() && prefers_interrupt.exchange(false);
+  if (!is_due || PyErr_CheckSignals() == 0) std::rethrow_exception(error);
 }
 
 }  // namespace
 
 void check_interrupt() {
-  if (!is_main_thread() || !is_interrupt_pending()) return;
+  if (!is_main_thread()) return;
   const pybind11::gil_scoped_acquire gil;
+  if (PyOS_InterruptOccurred() == 0) return;
+  PyErr_SetInterrupt();  // asking has cleared it
   handling_interrupt = true;
   const bool has_raised = PyErr_CheckSignals() != 0;
   handling_interrupt = false;
@@ -82,36 +87,45 @@ bool is_handling_interrupt() {
   return handling_interrupt;
 }
 
-uint64_t count_interrupts_from_now() {
-  static std::atomic<uint64_t> handled = 0;
-  wrap_interrupt_handler();
-  const uint64_t count = interrupts;
-  if (count == handled || !is_main_thread()) return count;
-  if (is_interrupt_pending()) return count - 1;  // as in a backward pass, which runs no handler
-  return handled = count;
+void prepare_to_watch_interrupts() {
+  pybind11::register_exception_translator(translate_to_interrupt);
+  if (!is_main_thread()) return;  // where alone Python takes a handler
+  const auto signals = pybind11::module_::import("signal");
+  const pybind11::cpp_function note_attended(
+      [](const pybind11::args&) { attended_interrupts = interrupts.load(); });
+  // From the middle, since libraries take real-time signals from both ends.
+  for (int number = (SIGRTMIN + SIGRTMAX) / 2; number <= SIGRTMAX; ++number) {
+    struct sigaction action{};
+    if (sigaction(number, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
+    try {
+      signals.attr("signal")(number, note_attended);
+      spare_signal = number;
+    } catch (const pybind11::error_already_set&) {  // NOLINT(bugprone-empty-catch)
+      // Python is embedded, and its main thread is another.
+    }
+    return;
+  }
 }
 
-uint64_t interrupts_so_far() {
-  return interrupts;
+void watch_interrupts() {
+  if (spare_signal != 0) wrap_interrupt_handler();
 }
 
-bool interrupt_raises() {
+bool has_unattended_interrupt() {
+  return attended_interrupts < interrupts;
+}
+
+bool does_interrupt_insist() {
   if (Py_IsInitialized() == 0) return false;
   const pybind11::gil_scoped_acquire gil;
+  if (!has_unattended_interrupt()) return false;
   const auto signals = pybind11::module_::import("signal");
-  return signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"));
+  return interrupts - attended_interrupts > 1 ||
+         signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"));
 }
 
 void prefer_interrupt_to_next_error() {
   prefers_interrupt = true;
-}
-
-// Otherwise the error would pass `except KeyboardInterrupt` before Python looks at its signals.
-void register_interrupt_translator() {
-  pybind11::register_exception_translator([](std::exception_ptr error) {
-    const bool is_due = prefers_interrupt && is_main_thread() && prefers_interrupt.exchange(false);
-    if (!is_due || PyErr_CheckSignals() == 0) std::rethrow_exception(std::move(error));
-  });
 }
 
 void without_gil(const std::function<void()>& action) {

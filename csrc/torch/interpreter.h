@@ -18,17 +18,19 @@ void check_interrupt();
 bool is_handling_interrupt();
 
 // Python runs handlers on its main thread alone, and not while that waits for a future. So a
-// handler of ours, which the first of these puts in front of Python's, counts each Ctrl-C for other
-// threads. The first leaves out one that the main thread, if that is the caller, has yet to handle.
-uint64_t count_interrupts_from_now();
-uint64_t interrupts_so_far();
+// handler of ours, in front of Python's, counts each Ctrl-C for other threads. It also makes a
+// spare signal pending, whose Python handler shows that the main thread has come to its signals.
+// Call the first once, with the GIL, and the second before each wait: signal.signal() undoes it.
+void prepare_to_watch_interrupts();
+void watch_interrupts();
+bool has_unattended_interrupt();
 
-// Whether Ctrl-C is known to raise, which it is under Python's own handler. Takes the GIL.
-bool interrupt_raises();
+// Whether that should end a wait: Python's own handler would raise, and a second Ctrl-C overrules
+// any other. Takes the GIL.
+bool does_interrupt_insist();
 
 // The next error that leaves torch on the main thread gives way to the pending KeyboardInterrupt.
 void prefer_interrupt_to_next_error();
-void register_interrupt_translator();
 
 // Runs something that waits for other threads, letting go of the GIL if this thread holds it.
 void without_gil(const std::function<void()>& action);

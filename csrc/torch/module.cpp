@@ -100,7 +100,7 @@ void bind_backend(py::module_& module) {
 
 PYBIND11_MODULE(_C, module) {
   py::module_::import("torch.distributed");  // which binds the base classes
-  register_interrupt_translator();
+  prepare_to_watch_interrupts();
   bind_options(module);
   bind_backend(module);
   bind_machines(module);
