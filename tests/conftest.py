@@ -1,7 +1,11 @@
+import sys
+
 import pytest
 
-from support import routes
+from support import build, routes
 
+# Last, or a CUDA torch would load its NCCL in place of its own.
+sys.path.append(str(build.NVIDIA_TOOLS))
 routes.forget_users_settings()
 
 

@@ -16,7 +16,7 @@ from support.ranks import run_ranks
 def gpu_check(report, *arguments):
     options = " ".join(["--report", str(report), *arguments])
     command = ["make", "-C", build.ROOT, "gpu-check", f"PYTHON={sys.executable}", f"ARGS={options}"]
-    environment = {**os.environ, "PYTHONPATH": str(build.ROOT / "build" / "nvidia")}  # for NVRTC
+    environment = {**os.environ, "PYTHONPATH": str(build.NVIDIA_TOOLS)}  # for NVRTC
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 

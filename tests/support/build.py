@@ -14,6 +14,7 @@ from meshccl import _build
 ROOT = Path(__file__).resolve().parents[2]
 TORCH = _build.Torch.installed()
 FOLDER = ROOT / "build" / f"torch-{TORCH.version}"
+NVIDIA_TOOLS = ROOT / "build" / "nvidia"
 
 EMULATED_DRIVER = FOLDER / "libemulated_driver.so"
 EMULATED_DEVICE = FOLDER / "libemulated_device.so"
@@ -38,7 +39,8 @@ def built(target):
 
 def nvidia_file(name):
     """From NVIDIA's packages or the CUDA toolkit. Skips the test if neither has it."""
-    packages = [package for folder in sys.path for package in sorted(Path(folder).glob("nvidia/*"))]
+    folders = [NVIDIA_TOOLS, *map(Path, sys.path)]
+    packages = [package for folder in folders for package in sorted(folder.glob("nvidia/*"))]
     for folder in [*packages, Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))]:
         if (folder / name).exists():
             return folder / name
