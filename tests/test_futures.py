@@ -17,6 +17,7 @@ import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
 
+from support.faults import run_backward
 from support.ranks import run_ranks
 from support.reference import assert_same, check_collective
 
@@ -171,7 +172,7 @@ def backward_pass(group, hook=None):
     model = DistributedDataParallel(torch.nn.Linear(4, 4), process_group=group)
     if hook:
         model.register_comm_hook(group, hook)
-    return lambda: model(torch.ones(4)).sum().backward()
+    return lambda: run_backward(model(torch.ones(4)).sum())
 
 
 def interrupt_waits(me):

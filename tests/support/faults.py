@@ -22,13 +22,21 @@ WAITS = [*_PLAIN_WAITS, "ddp"]
 COLLECTIVE_WAITS = ["blocking", "work", "future", "ddp"]
 
 
+def run_backward(loss):
+    try:
+        loss.backward()
+    finally:
+        if torch.__version__ < "2.13":
+            signal.pthread_sigmask(signal.SIG_BLOCK, [])  # runs the handlers, as later torch does
+
+
 def way_to_wait(name):
     """Collective. Gives a function that waits for rank 0, among others."""
     if name != "ddp":
         return _PLAIN_WAITS[name]
     model = DistributedDataParallel(torch.nn.Linear(4, 4))
     loss = model(torch.ones(4)).sum()
-    return lambda: (model, loss.backward())
+    return lambda: (model, run_backward(loss))
 
 
 def expect_failure(call, message):
