@@ -8,7 +8,6 @@ import argparse
 import functools
 import os
 import statistics
-import time
 
 import torch
 import torch.distributed as dist
@@ -18,6 +17,7 @@ from meshccl._arguments import at_least
 from meshccl._launch import run_on_ranks
 from meshccl._units import readable_bytes, readable_seconds
 from meshccl._workloads import DTYPES, Case, Workload
+from timing import medians_in_turn, seconds_per_call
 
 SIZES = [1 << power for power in range(12, 27, 2)]  # 4 KiB to 64 MiB
 SECONDS_PER_SAMPLE = 0.02
@@ -30,27 +30,14 @@ def new_group(is_reproducible: bool) -> dist.ProcessGroup:
     return group
 
 
-def sample(workload: Workload, group: dist.ProcessGroup, calls: int) -> float:
-    call = workload.call(group)
-    dist.barrier()
-    start = time.perf_counter()
-    for _ in range(calls):
-        call()
-    seconds = torch.tensor((time.perf_counter() - start) / calls, dtype=torch.float64)
-    dist.all_reduce(seconds, dist.ReduceOp.MAX)
-    return float(seconds)
-
-
 def medians(workload: Workload, groups: list[dist.ProcessGroup], repeats: int) -> list[float]:
     if any(workload.count_wrong(group) for group in groups):
         raise SystemExit(f"wrong sums at {readable_bytes(workload.nbytes)}")
-    calls = max(1, round(SECONDS_PER_SAMPLE / sample(workload, groups[0], 3)))
-    samples: list[list[float]] = [[] for _ in groups]
-    for repeat in range(repeats):
-        for turn in range(len(groups)):
-            index = (turn + repeat) % len(groups)
-            samples[index].append(sample(workload, groups[index], calls))
-    return [statistics.median(times) for times in samples]
+    typical = seconds_per_call(workload.call(groups[0]), 3)
+    calls = max(1, round(SECONDS_PER_SAMPLE / typical))
+    return medians_in_turn(
+        lambda group: seconds_per_call(workload.call(group), calls), groups, repeats
+    )
 
 
 def say(line: str) -> None:

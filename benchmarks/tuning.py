@@ -27,6 +27,7 @@ from meshccl._calls import backend_of
 from meshccl._tuning.model import Model, Timing
 from meshccl._tuning.rig import Cell
 from meshccl._workloads import COLLECTIVES, Case, Workload
+from timing import medians_in_turn, seconds_per_call
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = (8, 512, 8 * KIB, 128 * KIB, 2 * MIB, 12 * MIB, 64 * MIB)
@@ -53,25 +54,14 @@ def sample(workload: Workload, spec: Contender, calls: int) -> float:
     with meshccl.algorithm(spec) if spec else contextlib.nullcontext():
         if calls > 1:
             call()  # so that none pays for the one before it
-        dist.barrier()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        seconds = torch.tensor((time.perf_counter() - start) / calls, dtype=torch.float64)
-    dist.all_reduce(seconds, dist.ReduceOp.MAX)
-    return float(seconds)
+        return seconds_per_call(call, calls)
 
 
 def medians(
     workload: Workload, contenders: Sequence[Contender], repeats: int, typical: float
 ) -> list[float]:
     calls = max(1, round(SECONDS_PER_SAMPLE / typical))
-    samples: list[list[float]] = [[] for _ in contenders]
-    for repeat in range(repeats):
-        for turn in range(len(contenders)):
-            index = (turn + repeat) % len(contenders)
-            samples[index].append(sample(workload, contenders[index], calls))
-    return [statistics.median(times) for times in samples]
+    return medians_in_turn(lambda spec: sample(workload, spec, calls), contenders, repeats)
 
 
 def measure(cell: Cell, model: Model, repeats: int) -> Result:

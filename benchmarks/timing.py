@@ -1,0 +1,33 @@
+"""How the benchmarks that compare meshccl with itself take their times. All ranks call these."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+Contender = TypeVar("Contender")
+
+
+def seconds_per_call(call: Callable[[], object], calls: int) -> float:
+    """On the slowest rank."""
+    dist.barrier()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    seconds = torch.tensor((time.perf_counter() - start) / calls, dtype=torch.float64)
+    dist.all_reduce(seconds, dist.ReduceOp.MAX)
+    return float(seconds)
+
+
+def medians_in_turn(
+    sample: Callable[[Contender], float], contenders: Sequence[Contender], repeats: int
+) -> list[float]:
+    samples: list[list[float]] = [[] for _ in contenders]
+    for repeat in range(repeats):
+        for turn in range(len(contenders)):
+            index = (turn + repeat) % len(contenders)
+            samples[index].append(sample(contenders[index]))
+    return [statistics.median(times) for times in samples]
