@@ -43,3 +43,7 @@ add_sanitized_core(core_address
 add_sanitized_tool(mix_tool_thread mix core_thread)
 add_sanitized_tool(mix_tool_address mix core_address)
 add_sanitized_tool(fuzz_tool fuzz core_address)
+
+# Or clang-tidy would read each file once for every sanitizer.
+set_target_properties(core_thread core_address mix_tool_address
+  PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

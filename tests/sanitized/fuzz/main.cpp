@@ -2,7 +2,6 @@
 //
 //   fuzz_tool TARGET FIRST_SEED INPUTS    prints how many were accepted, and how many refused
 //   fuzz_tool FINDING                     prints the refusal of an input that once did harm
-#include <sanitizer/common_interface_defs.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -10,6 +9,10 @@
 
 #include "sanitized/expect.h"
 #include "sanitized/fuzz/targets.h"
+
+// Its header comes with the compiler, where clang-tidy does not look.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" void __sanitizer_set_death_callback(void (*callback)());
 
 namespace meshccl {
 namespace {
