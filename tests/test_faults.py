@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -161,6 +162,7 @@ def call_from_a_child(me):
     child = os.fork()
     if child == 0:
         try:
+            assert "memfd:meshccl" not in Path("/proc/self/maps").read_text()
             with pytest.raises(ValueError, match="before this process was forked"):
                 dist.all_reduce(torch.ones(1))
             dist.group.WORLD.abort()

@@ -121,8 +121,8 @@ void Meeting::call_off(const std::string& cause) noexcept {
   if (!watch_ || is_called_off_) return;
   try {
     put(failure_key(), concat("start-up on rank ", rank_, ": ", cause));
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the others have no store either
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The others have no store either.
   }
 }
 

@@ -34,6 +34,7 @@ std::shared_ptr<std::byte> map_shared_memory(const Descriptor& memory, size_t by
   }
   void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
   if (mapping == MAP_FAILED) throw_system_error("map shared memory");
+  madvise(mapping, bytes, MADV_DONTFORK);  // or a child would keep it after the group has gone
   return {static_cast<std::byte*>(mapping), [bytes](std::byte* start) { munmap(start, bytes); }};
 }
 

@@ -64,10 +64,9 @@ bool is_main_thread() {
 }
 
 // Otherwise the error would pass `except KeyboardInterrupt` before Python looks at its signals.
-// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature
 void translate_to_interrupt(std::exception_ptr error) {
   const bool is_due = prefers_interrupt && is_main_thread() && prefers_interrupt.exchange(false);
-  if (!is_due || PyErr_CheckSignals() == 0) std::rethrow_exception(error);
+  if (!is_due || PyErr_CheckSignals() == 0) std::rethrow_exception(std::move(error));
 }
 
 }  // namespace

@@ -70,6 +70,7 @@ def test_what_is_found_is_used_at_once_and_by_later_jobs(route, environment, tmp
 
 
 def interrupt_one_rank(me):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     favour("halving_doubling")
     real = rig.Rig._run
 
