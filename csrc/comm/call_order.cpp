@@ -1,4 +1,4 @@
-// A place's functions hold tensors, and freeing one may take the GIL. So places and functions are
+// An entry's functions hold tensors, and freeing one may take the GIL. So entries and functions are
 // moved to locals that are declared before the locks, and outlive them.
 #include "comm/call_order.h"
 
@@ -18,55 +18,55 @@ CallOrder::Gap* CallOrder::own_gap() const {
   return is_ours ? gap_being_filled : nullptr;
 }
 
-CallOrder::Places::const_iterator CallOrder::own_position() const {
+CallOrder::Entries::const_iterator CallOrder::own_position() const {
   const Gap* gap = own_gap();
-  return gap != nullptr ? Places::const_iterator(gap->place_) : places_.end();
+  return gap != nullptr ? Entries::const_iterator(gap->entry_) : entries_.end();
 }
 
 bool CallOrder::is_clear() const {
   if (is_empty_) return true;
   const std::scoped_lock lock(mutex_);
-  return own_position() == places_.begin();
+  return own_position() == entries_.begin();
 }
 
 void CallOrder::hold(Action start, Milliseconds timeout) {
-  Places places;
-  places.push_back({own_gap(), true, std::move(start), timeout});
-  add_call(std::move(places));
+  Entries entries;
+  entries.push_back({own_gap(), true, std::move(start), timeout});
+  add_call(std::move(entries));
 }
 
 void CallOrder::hold_steps(const std::function<void(std::shared_ptr<Gap>)>& start,
                            Milliseconds timeout) {
-  Places places(2, {own_gap(), true, nullptr, timeout});
-  auto gap = std::make_shared<Gap>(shared_from_this(), std::next(places.begin()));
-  places.front().start = std::bind_front(start, std::move(gap));
-  add_call(std::move(places));
+  Entries entries(2, {own_gap(), true, nullptr, timeout});
+  auto gap = std::make_shared<Gap>(shared_from_this(), std::next(entries.begin()));
+  entries.front().start = std::bind_front(start, std::move(gap));
+  add_call(std::move(entries));
 }
 
 std::shared_ptr<CallOrder::Gap> CallOrder::leave_gap(std::function<void(Action)> attach) {
-  Places places;
-  places.push_back({.within = own_gap(), .attach = std::move(attach)});
-  auto gap = std::make_shared<Gap>(shared_from_this(), places.begin());
-  places.front().gap = gap.get();
+  Entries entries;
+  entries.push_back({.within = own_gap(), .attach = std::move(attach)});
+  auto gap = std::make_shared<Gap>(shared_from_this(), entries.begin());
+  entries.front().gap = gap.get();
   const std::scoped_lock lock(mutex_);
-  places_.splice(own_position(), places);
+  entries_.splice(own_position(), entries);
   is_empty_ = false;
   return gap;
 }
 
-void CallOrder::add_call(Places places) {
+void CallOrder::add_call(Entries entries) {
   std::vector<std::pair<std::function<void(Action)>, const Gap*>> passed;
   {
     const std::scoped_lock lock(mutex_);
     const auto position = own_position();
     // This thread's gaps since its last call. The empty range makes the iterator mutable.
-    for (auto place = places_.erase(position, position); place != places_.begin();) {
-      if ((--place)->within != own_gap()) continue;
-      if (place->is_call) break;
-      if (place->attach) passed.emplace_back(std::exchange(place->attach, nullptr), place->gap);
+    for (auto entry = entries_.erase(position, position); entry != entries_.begin();) {
+      if ((--entry)->within != own_gap()) continue;
+      if (entry->is_call) break;
+      if (entry->attach) passed.emplace_back(std::exchange(entry->attach, nullptr), entry->gap);
     }
-    if (std::ranges::none_of(places_, &Place::is_call)) progress_at_ = Clock::now();
-    places_.splice(position, places);
+    if (std::ranges::none_of(entries_, &Entry::is_call)) progress_at_ = Clock::now();
+    entries_.splice(position, entries);
     is_empty_ = false;
   }
   for (const auto& [attach, gap] : passed) {
@@ -78,46 +78,46 @@ void CallOrder::add_call(Places places) {
   start_due(false);
 }
 
-void CallOrder::remove(Places::iterator place) {
-  Places removed;
+void CallOrder::remove(Entries::iterator entry) {
+  Entries removed;
   {
     const std::scoped_lock lock(mutex_);
-    removed.splice(removed.end(), places_, place);
+    removed.splice(removed.end(), entries_, entry);
   }
   start_due(false);
 }
 
 // A call keeps its place while it starts, so that no other thread finds the order clear.
 void CallOrder::start_due(bool skips_gaps) {
-  Places started;
+  Entries started;
   const std::scoped_lock starting(starting_);
   std::unique_lock lock(mutex_);
-  for (auto place = places_.begin(); place != places_.end();) {
-    if (place->start) {
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    if (entry->start) {
       lock.unlock();
-      place->start();
+      entry->start();
       lock.lock();
-      started.splice(started.end(), places_, place++);
+      started.splice(started.end(), entries_, entry++);
       progress_at_ = Clock::now();
     } else if (skips_gaps) {
-      ++place;
+      ++entry;
     } else {
       break;
     }
   }
-  is_empty_ = places_.empty();
+  is_empty_ = entries_.empty();
 }
 
 bool CallOrder::has_earlier_calls() const {
   if (is_empty_) return false;
   const std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(places_.begin(), own_position(), &Place::is_call);
+  return std::ranges::any_of(entries_.begin(), own_position(), &Entry::is_call);
 }
 
 std::optional<CallOrder::Holdup> CallOrder::holdup() const {
   const std::scoped_lock lock(mutex_);
-  const auto first = std::ranges::find_if(places_, &Place::is_call);
-  if (first == places_.end()) return std::nullopt;
+  const auto first = std::ranges::find_if(entries_, &Entry::is_call);
+  if (first == entries_.end()) return std::nullopt;
   return Holdup{Clock::now() - progress_at_, first->timeout};
 }
 
@@ -139,7 +139,7 @@ void CallOrder::Gap::fill(const Action& action) {
 
 void CallOrder::Gap::close() {
   if (gap_being_filled == this) gap_being_filled = nullptr;
-  if (const auto order = std::exchange(order_, nullptr)) order->remove(place_);
+  if (const auto order = std::exchange(order_, nullptr)) order->remove(entry_);
 }
 
 }  // namespace meshccl

@@ -50,7 +50,7 @@ class CallOrder : public std::enable_shared_from_this<CallOrder> {
   void start_all() { start_due(true); }
 
  private:
-  struct Place {
+  struct Entry {
     const Gap* within = nullptr;
     bool is_call = false;
     Action start{};  // null for a gap
@@ -58,25 +58,25 @@ class CallOrder : public std::enable_shared_from_this<CallOrder> {
     std::function<void(Action)> attach{};
     const Gap* gap = nullptr;
   };
-  using Places = std::list<Place>;
+  using Entries = std::list<Entry>;
 
   Gap* own_gap() const;
-  Places::const_iterator own_position() const;
-  void add_call(Places places);
-  void remove(Places::iterator place);
+  Entries::const_iterator own_position() const;
+  void add_call(Entries entries);
+  void remove(Entries::iterator entry);
   void start_due(bool skips_gaps);
 
   std::mutex starting_;  // taken before the other
   mutable std::mutex mutex_;
-  Places places_;
+  Entries entries_;
   std::atomic<bool> is_empty_ = true;
   Clock::time_point progress_at_;
 };
 
 class CallOrder::Gap {
  public:
-  Gap(std::shared_ptr<CallOrder> order, Places::iterator place)
-      : order_(std::move(order)), place_(place) {}
+  Gap(std::shared_ptr<CallOrder> order, Entries::iterator entry)
+      : order_(std::move(order)), entry_(entry) {}
   Gap(const Gap&) = delete;
   Gap& operator=(const Gap&) = delete;
   ~Gap() { close(); }
@@ -90,7 +90,7 @@ class CallOrder::Gap {
   void close();
 
   std::shared_ptr<CallOrder> order_;  // null once closed
-  Places::iterator place_;
+  Entries::iterator entry_;
 };
 
 }  // namespace meshccl

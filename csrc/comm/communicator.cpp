@@ -38,19 +38,19 @@ Communicator::Communicator(Store& store, const GroupOptions& options)
 
 Communicator::Communicator(Directory directory, const GroupOptions& options)
     : check_interrupt_(options.check_interrupt),
-      placing_(std::move(directory.placing)),
+      seating_(std::move(directory.seating)),
       settings_(with_tuning(options.settings, std::move(directory.tuning))),
       history_(options.rank),
-      selector_(Device::cpu, placing_.cpu_topology(sequence(0, options.ranks)), options.rank,
+      selector_(Device::cpu, seating_.cpu_topology(sequence(0, options.ranks)), options.rank,
                 settings_),
-      gpu_(switchboard_, history_, placing_, settings_, options.gpu),
+      gpu_(switchboard_, history_, seating_, settings_, options.gpu),
       switchboard_(
           options.rank, std::move(directory.contacts), std::move(directory.listeners), history_,
           {.answer_roll_call = [this](uint64_t call) { return gpu_.answer_roll_call(call); },
            .on_failure = [this] { gpu_.abort(); },
            .check_interrupt = options.check_interrupt},
           explain_numbering(options.global_ranks)),
-      cpu_(switchboard_, history_, selector_.topology(), placing_.is_crowded) {
+      cpu_(switchboard_, history_, selector_.topology(), seating_.is_crowded) {
   or_fail_group(switchboard_, {}, [&] { switchboard_.tie_lifeline(options.timeout); });
   // Rank 0 may host the store, so nobody goes on, and perhaps exits, until all are done with it.
   const Spec fewest_channels("recursive_doubling");
@@ -118,7 +118,7 @@ void Communicator::post(Transfer transfer) {
   std::call_once(mailbox_made_, [&] {
     try {
       mailbox_ =
-          std::make_unique<Mailbox>(switchboard_, Patience::in_background(placing_.is_crowded));
+          std::make_unique<Mailbox>(switchboard_, Patience::in_background(seating_.is_crowded));
     } catch (const std::exception& error) {
       std::rethrow_exception(fail_in_transfer(switchboard_, error));
     }

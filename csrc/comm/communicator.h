@@ -85,7 +85,7 @@ class Communicator {
   bool has_held_calls() const;
 
   std::function<void()> check_interrupt_;
-  Placing placing_;
+  Seating seating_;
   Settings settings_;
   std::shared_ptr<CallOrder> cpu_order_ = std::make_shared<CallOrder>();
   std::shared_ptr<CallOrder> gpu_order_ = std::make_shared<CallOrder>();

@@ -10,12 +10,12 @@ Job start_up_for(const Job& occasion) {
           .signature = {.device = Device::cuda, .sender = call.sender, .receiver = call.receiver}};
 }
 
-GpuCircuit::GpuCircuit(Switchboard& switchboard, cuda::Gpu& gpu, const Placing& placing,
+GpuCircuit::GpuCircuit(Switchboard& switchboard, cuda::Gpu& gpu, const Seating& seating,
                        const Options& options)
     : switchboard_(switchboard),
       gpu_(gpu),
       options_(options.engine),
-      members_(switchboard, options.party, placing),
+      members_(switchboard, options.party, seating),
       side_stream_(gpu.borrow_stream(options.is_high_priority)),
       queue_(switchboard, options.admit) {}
 

@@ -29,7 +29,7 @@ class GpuCircuit {
     CallQueue::OnDone on_done;
   };
 
-  GpuCircuit(Switchboard& switchboard, cuda::Gpu& gpu, const Placing& placing,
+  GpuCircuit(Switchboard& switchboard, cuda::Gpu& gpu, const Seating& seating,
              const Options& options);
 
   // Collective, and one thread at a time. A call that finds the circuit not set up does this first.

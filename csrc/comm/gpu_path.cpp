@@ -28,11 +28,11 @@ void check_can_capture(std::string_view call, const GpuCircuit* circuit) {
 
 }  // namespace
 
-GpuPath::GpuPath(Switchboard& switchboard, History& history, const Placing& placing,
+GpuPath::GpuPath(Switchboard& switchboard, History& history, const Seating& seating,
                  const Settings& settings, const GpuOptions& options)
     : switchboard_(switchboard),
       history_(history),
-      placing_(placing),
+      seating_(seating),
       settings_(settings),
       options_(options),
       audit_(switchboard) {}
@@ -95,11 +95,11 @@ void GpuPath::choose(std::span<Job> jobs, const Spec* forced, const cuda::Engine
 
 Topology GpuPath::topology_for(const cuda::Engine& engine) const {
   if (engine.path() == cuda::Path::staged) {
-    return placing_.cpu_topology(sequence(0, switchboard_.ranks()));
+    return seating_.cpu_topology(sequence(0, switchboard_.ranks()));
   }
   std::vector<Seat> seats = engine.seats();
-  for (int rank = 0; rank < count_of(seats); ++rank) seats[rank].host = placing_.host_of_rank[rank];
-  return {std::move(seats), engine.fabric(), placing_.whereabouts.network()};
+  for (int rank = 0; rank < count_of(seats); ++rank) seats[rank].host = seating_.host_of_rank[rank];
+  return {std::move(seats), engine.fabric(), seating_.whereabouts.network()};
 }
 
 GpuCircuit& GpuPath::prepare_transfer(Job& job, int peer, Direction direction, GpuPlace place) {
@@ -134,7 +134,7 @@ GpuCircuit& GpuPath::open(const CircuitKey& key, int ordinal) {
   std::unique_ptr<GpuCircuit> circuit;
   or_fail_group(switchboard_, {.device = Device::cuda}, [&] {
     gpu_ = &cuda::Gpu::get(ordinal);
-    circuit = std::make_unique<GpuCircuit>(switchboard_, *gpu_, placing_, options_for(key));
+    circuit = std::make_unique<GpuCircuit>(switchboard_, *gpu_, seating_, options_for(key));
   });
   const std::scoped_lock lock(mutex_);
   if (!watch_) {
@@ -153,7 +153,7 @@ GpuCircuit::Options GpuPath::options_for(const CircuitKey& key) {
       .is_high_priority = options_.is_high_priority};
   if (!key) {
     const cuda::GpuFacts& facts = gpu_.load()->facts();
-    options.engine.seat = placing_.whereabouts.on_gpu(facts.bus_id.data());
+    options.engine.seat = seating_.whereabouts.on_gpu(facts.bus_id.data());
     options.engine.seat.hardware = mix(facts.architecture, facts.multiprocessors);
     options.engine.seat.is_on_nvswitch |= facts.has_multicast;
     options.admit = [this](std::span<Job> jobs) {

@@ -24,7 +24,7 @@ struct GpuPlace {
 class GpuPath {
  public:
   // The switchboard need not have been made yet.
-  GpuPath(Switchboard& switchboard, History& history, const Placing& placing,
+  GpuPath(Switchboard& switchboard, History& history, const Seating& seating,
           const Settings& settings, const GpuOptions& options);
   GpuPath(const GpuPath&) = delete;
   GpuPath& operator=(const GpuPath&) = delete;
@@ -72,7 +72,7 @@ class GpuPath {
 
   Switchboard& switchboard_;
   History& history_;
-  const Placing& placing_;
+  const Seating& seating_;
   const Settings& settings_;
   GpuOptions options_;
   Audit audit_;

@@ -5,16 +5,16 @@
 
 namespace meshccl {
 
-HostMembers::HostMembers(Switchboard& switchboard, const Party& party, const Placing& placing)
+HostMembers::HostMembers(Switchboard& switchboard, const Party& party, const Seating& seating)
     : switchboard_(switchboard),
       party_(party),
       is_one_host_(std::ranges::all_of(party.ranks,
                                        [&](int rank) {
-                                         return placing.host_of_rank[rank] ==
-                                                placing.host_of_rank[party.ranks[0]];
+                                         return seating.host_of_rank[rank] ==
+                                                seating.host_of_rank[party.ranks[0]];
                                        })),
-      patience_(Patience::of_caller(placing.is_crowded)),
-      selector_(Device::cpu, placing.cpu_topology(party.ranks), party.own_place, {}),
+      patience_(Patience::of_caller(seating.is_crowded)),
+      selector_(Device::cpu, seating.cpu_topology(party.ranks), party.own_index, {}),
       executor_(switchboard, party, selector_.topology()) {}
 
 void HostMembers::exchange(Collective collective, Region input, Region output,

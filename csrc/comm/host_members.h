@@ -10,9 +10,9 @@ namespace meshccl {
 
 class HostMembers final : public cuda::Members {
  public:
-  HostMembers(Switchboard& switchboard, const Party& party, const Placing& placing);
+  HostMembers(Switchboard& switchboard, const Party& party, const Seating& seating);
 
-  int rank() const override { return party_.own_place; }
+  int rank() const override { return party_.own_index; }
   int ranks() const override { return count_of(party_.ranks); }
   int rank_in_group(int member) const override { return party_.ranks[member]; }
   bool is_one_host() const override { return is_one_host_; }

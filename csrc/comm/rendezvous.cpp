@@ -131,7 +131,7 @@ void check_ports_lead_out(const std::vector<SocketAddress>& ports) {
 
 }  // namespace
 
-Topology Placing::cpu_topology(std::span<const int> ranks) const {
+Topology Seating::cpu_topology(std::span<const int> ranks) const {
   std::map<int, int> host_names;
   std::vector<Seat> chosen;
   for (const int rank : ranks) {
@@ -139,7 +139,7 @@ Topology Placing::cpu_topology(std::span<const int> ranks) const {
     chosen.push_back(seats[rank]);
     chosen.back().host = name;
   }
-  return {std::move(chosen), Fabric::cpu_memory, whereabouts.network()};
+  return {std::move(chosen), Fabric::shm_and_tcp, whereabouts.network()};
 }
 
 Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
@@ -170,32 +170,34 @@ Directory rendezvous(Meeting& meeting, int rank, const Settings& settings,
   check_settings_agree(cards);
   meeting.watch(watch_over_neighbours(cards, rank));
 
-  Placing& placing = directory.placing;
-  placing.whereabouts = whereabouts;
-  placing.seats = seats_of(cards);
-  placing.is_crowded = placing.seats[rank].is_crowded;
+  Seating& seating = directory.seating;
+  seating.whereabouts = whereabouts;
+  seating.seats = seats_of(cards);
+  seating.is_crowded = seating.seats[rank].is_crowded;
   if (cards[0].rule_count > 0) directory.tuning = meeting.hand_out(rules, cards[0].rule_count);
-  placing.host_of_rank = meeting.exchange(lowest_rank_on_host(cards, rank));
-  require(placing.is_one_host() || settings.transport != Transport::shm,
-          "MESHCCL_TRANSPORT is shm, but rank ", std::ranges::max(placing.host_of_rank),
+  seating.host_of_rank = meeting.exchange(lowest_rank_on_host(cards, rank));
+  require(seating.is_one_host() || settings.transport != Transport::shm,
+          "MESHCCL_TRANSPORT is shm, but rank ", std::ranges::max(seating.host_of_rank),
           " is on another host than rank 0; use auto");
-  const std::vector<int> hosts =
-      settings.transport == Transport::tcp ? sequence(0, count_of(cards)) : placing.host_of_rank;
+
+  // Ranks on one island share memory. An island is a host, or a single rank if TCP is forced.
+  const std::vector<int> island_of =
+      settings.transport == Transport::tcp ? sequence(0, count_of(cards)) : seating.host_of_rank;
 
   // A group that needs no TCP opens no port.
   std::vector<SocketAddress> ports;
-  if (std::ranges::max(hosts) > 0) {
+  if (std::ranges::max(island_of) > 0) {
     directory.listeners.push_back(
-        listen_at(tcp_address(cards, rank, settings, placing.is_one_host())));
+        listen_at(tcp_address(cards, rank, settings, seating.is_one_host())));
     ports = meeting.exchange(address_of_socket(directory.listeners.back().get()));
-    if (!placing.is_one_host()) check_ports_lead_out(ports);
+    if (!seating.is_one_host()) check_ports_lead_out(ports);
   }
   for (int peer = 0; peer < count_of(cards); ++peer) {
-    const bool is_near = hosts[peer] == hosts[rank];
+    const bool is_near = island_of[peer] == island_of[rank];
     const Card& card = cards[peer];
-    placing.seats[peer].host = hosts[peer];
-    directory.contacts.push_back(
-        {card.token, is_near ? card.unix_socket : ports[peer], card.unix_socket});
+    seating.seats[peer].host = island_of[peer];
+    directory.contacts.push_back({card.token, is_near ? Transport::shm : Transport::tcp,
+                                  is_near ? card.unix_socket : ports[peer], card.unix_socket});
   }
   return directory;
 }

@@ -9,7 +9,7 @@
 namespace meshccl {
 
 // A host is named by its lowest rank.
-struct Placing {
+struct Seating {
   std::vector<int> host_of_rank;
   std::vector<Seat> seats;  // for CPU messages; under forced TCP, each rank is a host
   Whereabouts whereabouts;
@@ -24,7 +24,7 @@ struct Placing {
 struct Directory {
   std::vector<Contact> contacts;
   std::vector<Descriptor> listeners;
-  Placing placing;
+  Seating seating;
   TuningRules tuning;  // rank 0's, whatever the other hosts' files say
 };
 

@@ -1,13 +1,12 @@
 #include "comm/selector.h"
 
 #include "base/error.h"
-#include "schedule/algorithms/algorithms.h"
 
 namespace meshccl {
 namespace {
 
 bool sends_partial_sums(const Spec& spec, int ranks) {
-  return ranks > 2 && spec.name() != "direct";
+  return ranks > 2 && !sums_in_one_step(spec);
 }
 
 }  // namespace
@@ -68,7 +67,7 @@ Job Selector::prepare(Call call, const Spec* forced, const Terms& terms) {
   const std::scoped_lock lock(mutex_);
   auto& [spec, plans] = choose(call, forced, terms);
   const bool sizes_are_shared =
-      call.collective != Collective::all_to_all || (!call.has_splits && !ignores_sizes(spec));
+      call.collective != Collective::all_to_all || (!call.has_splits && !allows_mixed_splits(spec));
   const Signature signature = sign(call, device_, problem.ranks, spec.text(), sizes_are_shared);
   if (!has_schedule(spec)) return {std::move(call), nullptr, signature};
 
@@ -84,7 +83,7 @@ Job Selector::prepare(Call call, const Spec* forced, const Terms& terms) {
 
 Selector::Algorithm& Selector::choose(const Call& call, const Spec* forced, Terms terms) {
   const Collective collective = call.collective;
-  terms.limits.needs_rank_order = is_reproducible_ && reduces(collective);
+  terms.limits.needs_one_step_sum = is_reproducible_ && reduces(collective);
   const auto can_serve = [&](const Algorithm& algorithm) {
     return terms.limits.refusal(algorithm.spec).empty();
   };
@@ -107,7 +106,7 @@ Selector::Algorithm& Selector::choose(const Call& call, const Spec* forced, Term
 
   // Partial sums that are rounded to three or four bits soon stop growing.
   if (is_float8(call.reduction.dtype) && topology_.ranks() <= kMostDirectRanks) {
-    terms.limits.needs_rank_order = true;
+    terms.limits.needs_one_step_sum = true;
   }
 
   // With splits, the ranks' sizes differ, and might fall under different rules.

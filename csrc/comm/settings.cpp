@@ -10,7 +10,7 @@
 namespace meshccl {
 namespace {
 
-constexpr std::array<std::string_view, 3> kTransportNames{"auto", "shm", "tcp"};
+constexpr std::array<std::string_view, 2> kTransportNames{"shm", "tcp"};
 constexpr std::array<std::string_view, 3> kLogLevelNames{"warn", "info", "trace"};
 constexpr std::array<std::string_view, 2> kSwitchNames{"0", "1"};
 
@@ -69,8 +69,9 @@ Settings Settings::from_environment() {
     throw UsageError(concat("MESHCCL_ALGO: ", error.what()));
   }
 
-  settings.transport =
-      static_cast<Transport>(choice("MESHCCL_TRANSPORT", kTransportNames).value_or(0));
+  if (const auto transport = choice("MESHCCL_TRANSPORT", kTransportNames, "auto")) {
+    settings.transport = static_cast<Transport>(*transport);
+  }
   settings.log_level = static_cast<LogLevel>(choice("MESHCCL_DEBUG", kLogLevelNames).value_or(0));
   settings.is_reproducible = choice("MESHCCL_REPRODUCIBLE", kSwitchNames).value_or(0) == 1;
   settings.has_watchdog =
@@ -97,10 +98,11 @@ std::string Settings::shared_part() const {
       entries.push_back(concat(kCollectiveNames[collective], ":", spec.text()));
     }
   }
-  return concat("MESHCCL_TRANSPORT=", kTransportNames[static_cast<size_t>(transport)],
-                " MESHCCL_CUDA_PATH=", cuda_path ? name_of(*cuda_path) : "auto",
-                " MESHCCL_REPRODUCIBLE=", is_reproducible ? 1 : 0, " MESHCCL_ALGO='",
-                join(entries, ";"), "'");
+  return concat(
+      "MESHCCL_TRANSPORT=", transport ? kTransportNames[static_cast<size_t>(*transport)] : "auto",
+      " MESHCCL_CUDA_PATH=", cuda_path ? name_of(*cuda_path) : "auto",
+      " MESHCCL_REPRODUCIBLE=", is_reproducible ? 1 : 0, " MESHCCL_ALGO='", join(entries, ";"),
+      "'");
 }
 
 }  // namespace meshccl

@@ -6,11 +6,10 @@
 #include "base/log.h"
 #include "comm/tuning.h"
 #include "cuda/path.h"
+#include "host/transports.h"
 #include "schedule/catalogue.h"
 
 namespace meshccl {
-
-enum class Transport : uint8_t { automatic, shm, tcp };
 
 struct Settings {
   // Throws a UsageError that names the variable.
@@ -21,7 +20,7 @@ struct Settings {
 
   // For each collective, the specs to use wherever they fit, the first one first.
   std::array<std::vector<Spec>, kCollectiveNames.size()> algorithms;
-  Transport transport = Transport::automatic;
+  std::optional<Transport> transport;
   std::optional<cuda::Path> cuda_path;
   bool is_reproducible = false;
   TuningRules tuning;

@@ -73,15 +73,15 @@ class Packer {
     ranks_.insert(ranks_.end(), step.ranks.begin(), step.ranks.end());
     for (const Move& move : step.moves) {
       moves_.push_back({static_cast<u8>(std::min(move.block, program_.block_count - 1)),
-                        place_code(move.from), place_code(move.to),
+                        location_code(move.from), location_code(move.to),
                         scale_for(move.scaling, divides_)});
     }
   }
 
-  static u8 place_code(Place place) {
-    if (place.buffer == Buffer::scratch)
-      return narrowed<u8>(Program::kFirstScratchSlot + place.slot);
-    return place.buffer == Buffer::input ? Program::kInput : Program::kOutput;
+  static u8 location_code(Location location) {
+    if (location.buffer == Buffer::scratch)
+      return narrowed<u8>(Program::kFirstScratchSlot + location.slot);
+    return location.buffer == Buffer::input ? Program::kInput : Program::kOutput;
   }
 
   // Returns where it starts.

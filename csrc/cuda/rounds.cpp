@@ -120,9 +120,9 @@ size_t Rounds::bytes_of(const Turn& turn, const Move& move) const {
   return slicing_.bytes(blocks_[move.block], turn.pass);
 }
 
-std::byte* Rounds::address(const Turn& turn, int block, Place place) const {
+std::byte* Rounds::address(const Turn& turn, int block, Location location) const {
   std::byte* const scratch = courier_.scratch() + turn.lane * kScratchPerWidth * lane_bytes_;
-  return slicing_.address(blocks_[block], place, turn.pass, scratch);
+  return slicing_.address(blocks_[block], location, turn.pass, scratch);
 }
 
 std::byte*& Rounds::inbox(const Turn& turn, int peer) {

@@ -71,7 +71,7 @@ class Rounds {
   bool is_token(const Step& step) const;
   u32 label_of(const Step& step) const;
   size_t bytes_of(const Turn& turn, const Move& move) const;
-  std::byte* address(const Turn& turn, int block, Place place) const;
+  std::byte* address(const Turn& turn, int block, Location location) const;
   std::byte*& inbox(const Turn& turn, int peer);
 
   const Site& site_;

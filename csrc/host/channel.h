@@ -25,7 +25,7 @@ enum class Direction : uint8_t { send, receive };
 // The same at both ends.
 struct ChannelShape {
   size_t message_bytes;  // the longest
-  size_t messages;       // how many fit in shared memory, each way
+  size_t messages;       // how many may be on their way, in each direction
 };
 
 // For what no rank of this build would have sent. `what` says what came, and by which way.
@@ -41,14 +41,16 @@ class Channel {
   virtual ~Channel() = default;
 
   // Sends the pieces as one message. After false, it must be called again with the same message.
+  // After true, the pieces' memory may be overwritten.
   virtual bool try_send(const Header& header, std::span<const Piece> pieces) = 0;
 
   // The next message's header, or null if it has not come. Its length fits the shape; the label
-  // and the kind are the caller's to check.
+  // and the kind are the caller's to check. It is the same until `release`.
   virtual const Header* try_header() = 0;
 
   // After `try_header`, the whole payload, or null if some has not come. A transport that has to
-  // copy it somewhere may use `landing`, if that is not null.
+  // copy it somewhere may use `landing`, if that is not null. It may be asked again, with another
+  // landing or none, and must then keep to its first choice.
   virtual const std::byte* try_payload(std::byte* landing) = 0;
 
   // After `try_payload`: the same memory, to be overwritten with a reply of the same length and
@@ -56,10 +58,11 @@ class Channel {
   virtual std::byte* try_reply_in_place() { return nullptr; }
   virtual void send_reply(const Header& /*header*/) {}
 
-  // Done with the message.
+  // Done with the message. An empty one may be released without `try_payload`.
   virtual void release() = 0;
 
   // Asks to be woken, and says what to poll. False if there is already reason to try again.
+  // `wake_up` follows, whether or not the thread has slept.
   virtual bool prepare_to_sleep(Direction direction, pollfd& watch) = 0;
   virtual void wake_up() {}
 

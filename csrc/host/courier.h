@@ -8,12 +8,14 @@
 #include "base/clock.h"
 #include "host/address.h"
 #include "host/greeting.h"
+#include "host/transports.h"
 
 namespace meshccl {
 
 struct Contact {
   Token token;
-  SocketAddress address;      // a Unix socket means shared memory
+  Transport transport;        // of its channels
+  SocketAddress address;      // where it is greeted
   SocketAddress unix_socket;  // which only its host can reach
 };
 

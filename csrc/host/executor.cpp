@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "host/diagnosis.h"
-#include "schedule/catalogue.h"
 
 namespace meshccl {
 namespace {

@@ -9,7 +9,7 @@ Track::Track(Switchboard& switchboard, const Party& party, int index, ChannelSha
       party_(party),
       line_{party.service, index},
       shape_(shape),
-      rank_(party.own_place),
+      rank_(party.own_index),
       peers_(party.ranks.size()) {}
 
 void Track::start(const Run& run) {
@@ -163,7 +163,7 @@ void Track::fold_moves(const Step& step) {
   }
 }
 
-// The lower place dials.
+// The lower index dials.
 Channel* Track::channel_to(int peer) {
   std::unique_ptr<Channel>& channel = peers_[peer].channel;
   if (channel == nullptr) [[unlikely]] {
@@ -189,8 +189,8 @@ size_t Track::bytes_of(const Move& move) const {
   return run_->slicing.bytes(run_->blocks[move.block], pass_);
 }
 
-std::byte* Track::address(int block, Place place) {
-  return run_->slicing.address(run_->blocks[block], place, pass_, scratch_.data());
+std::byte* Track::address(int block, Location location) {
+  return run_->slicing.address(run_->blocks[block], location, pass_, scratch_.data());
 }
 
 }  // namespace meshccl

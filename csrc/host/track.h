@@ -56,7 +56,7 @@ class Track {
   Header header_for(const Step& step) const;
   bool is_finished(const Step& step, const Header& header) const;
   size_t bytes_of(const Move& move) const;
-  std::byte* address(int block, Place place);
+  std::byte* address(int block, Location location);
 
   Switchboard& switchboard_;
   const Party& party_;
@@ -77,7 +77,7 @@ class Track {
   // Kept between steps, so that a repeated call allocates nothing.
   std::vector<Piece> pieces_;
   std::vector<const std::byte*> sources_;
-  std::vector<std::byte*> targets_;  // the block's place, then the replies
+  std::vector<std::byte*> targets_;  // the block's location, then the replies
   std::vector<int> replied_to_;
 };
 

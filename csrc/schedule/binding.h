@@ -45,11 +45,12 @@ struct Slicing {
     return block.bytes > offset(pass) ? std::min(slice_bytes, block.bytes - offset(pass)) : 0;
   }
 
-  std::byte* address(const BoundBlock& block, Place place, size_t pass, std::byte* scratch) const {
-    if (place.buffer == Buffer::scratch) return scratch + place.slot * slice_bytes;
+  std::byte* address(const BoundBlock& block, Location location, size_t pass,
+                     std::byte* scratch) const {
+    if (location.buffer == Buffer::scratch) return scratch + location.slot * slice_bytes;
     // No plan writes to its input; the verifier sees to that.
     std::byte* start =
-        place.buffer == Buffer::input ? const_cast<std::byte*>(block.input) : block.output;
+        location.buffer == Buffer::input ? const_cast<std::byte*>(block.input) : block.output;
     return start + std::min(offset(pass), block.bytes);
   }
 };

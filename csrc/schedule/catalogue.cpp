@@ -111,8 +111,12 @@ bool serves_splits(const Spec& spec) {
   return !family_of(spec).forwards;
 }
 
-bool ignores_sizes(const Spec& spec) {
-  return family_of(spec).ignores_sizes;
+bool allows_mixed_splits(const Spec& spec) {
+  return family_of(spec).allows_mixed_splits;
+}
+
+bool sums_in_one_step(const Spec& spec) {
+  return family_of(spec).sums_in_one_step;
 }
 
 Spec fit(const Spec& spec, Collective collective, const Topology& topology) {
@@ -130,7 +134,7 @@ Schedule build_schedule(const Spec& spec, const Problem& problem, const Topology
   const Placement& placement = topology.placement();
   Role role{problem.collective, problem.ranks,           problem.root, rank,
             placement,          detail == Detail::sketch};
-  const bool is_placed = !family.is_in_rank_order || !family.is_in_rank_order(spec);
+  const bool is_placed = !family.ignores_placement || !family.ignores_placement(spec);
   if (is_placed) {
     role.root = placement.place_of[problem.root];
     role.rank = placement.place_of[rank];

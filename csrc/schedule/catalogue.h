@@ -13,11 +13,6 @@ inline bool has_schedule(const Spec& spec) {
   return spec.name() != kNccl;
 }
 
-// No schedule's message has more blocks, and a channel has room for a slice of each.
-constexpr int widest_message(int ranks) {
-  return std::max(ranks, 2048);
-}
-
 // Reads a spec, and throws a UsageError if no group could use it.
 Spec parse_algorithm(std::string_view text);
 
@@ -26,7 +21,10 @@ bool runs_on(const Spec& spec, Device device);
 
 // Whether it can serve an all-to-all in which a rank knows its own sizes only.
 bool serves_splits(const Spec& spec);
-bool ignores_sizes(const Spec& spec);
+
+// As its Family says.
+bool allows_mixed_splits(const Spec& spec);
+bool sums_in_one_step(const Spec& spec);
 
 // The one spelling of `spec` for this case; throws a UsageError if it cannot serve it.
 Spec fit(const Spec& spec, Collective collective, const Topology& topology);

@@ -148,7 +148,8 @@ Lane renamed(Lane lane, std::span<const int> ranks, const std::function<int(int)
                    [&](Blocks& blocks) { std::ranges::transform(blocks, blocks.begin(), block); });
 }
 
-Lane relabelled(Lane lane, std::span<const int> ranks, const std::vector<Blocks>& blocks) {
+Lane with_blocks_expanded(Lane lane, std::span<const int> ranks,
+                          const std::vector<Blocks>& blocks) {
   lane.width *= count_of(*std::ranges::max_element(blocks, {}, &Blocks::size));
   return rewritten(std::move(lane), ranks, [&](Blocks& named) {
     Blocks expanded;

@@ -42,7 +42,7 @@ Lane with_barriers(const Lane& lane, int count, const Lane& barrier);
 Lane renamed(Lane lane, std::span<const int> ranks, const std::function<int(int)>& block);
 
 // Renames rank i to ranks[i], and block i to all of blocks[i].
-Lane relabelled(Lane lane, std::span<const int> ranks, const std::vector<Blocks>& blocks);
+Lane with_blocks_expanded(Lane lane, std::span<const int> ranks, const std::vector<Blocks>& blocks);
 
 // Moves an algorithm in which block i belongs to rank i onto these ranks, in this order.
 Lane on_ranks(std::span<const int> order, Lane lane);

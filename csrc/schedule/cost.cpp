@@ -206,7 +206,7 @@ std::string_view Limits::refusal(const Spec& spec) const {
     return "it forwards blocks, whose sizes the ranks do not know in a call with split sizes or "
            "lists";
   }
-  if (needs_rank_order && spec.name() != "direct") {
+  if (needs_one_step_sum && !sums_in_one_step(spec)) {
     return "MESHCCL_REPRODUCIBLE is set, and only direct sums in one step, in rank order";
   }
   return has_schedule(spec) ? "" : nccl_refusal;
@@ -223,8 +223,8 @@ PriceList::PriceList(Specs specs, Collective collective, const Topology& topolog
   }
 }
 
-// With splits just one candidate is left, so the ranks agree though their sizes differ.
 size_t PriceList::cheapest(size_t bytes, const Limits& limits) {
+  if (limits.has_splits) bytes = 0;  // the ranks' sizes differ, and they must choose alike
   while (true) {
     size_t best = 0;
     float least = std::numeric_limits<float>::infinity();

@@ -24,7 +24,7 @@ Cost lower_bound(const Problem& problem, const Topology& topology);
 // What a call rules out.
 struct Limits {
   bool has_splits = false;          // an all-to-all in which a rank knows its own sizes only
-  bool needs_rank_order = false;    // a reduction in the reproducible mode
+  bool needs_one_step_sum = false;  // a reduction in the reproducible mode
   std::string_view nccl_refusal{};  // why NCCL's own collective cannot serve; empty if it can
 
   // Why `spec` cannot serve; empty if it can.

@@ -22,6 +22,9 @@ struct Role {
   bool is_sketch;  // it is only to be priced, so one round may stand for many
 };
 
+// Past this many ranks, buffers for every peer take more memory than a saved round is worth.
+constexpr int kMostDirectRanks = 64;
+
 using Specs = std::vector<Spec>;
 
 // A family that has no parameters, and serves any rank count, sets the first three members only.
@@ -54,10 +57,13 @@ struct Family {
 
   // Whether its all-to-all never relies on sizes being shared, so that some ranks may pass split
   // sizes and others not.
-  bool ignores_sizes = false;
+  bool allows_mixed_splits = false;
+
+  // Whether each sum is made in one step, in rank order, so that no partial sum is ever rounded.
+  bool sums_in_one_step = false;
 
   // Whether it works on the ranks as they were started, not on their places.
-  bool (*is_in_rank_order)(const Spec& spec) = nullptr;
+  bool (*ignores_placement)(const Spec& spec) = nullptr;
 };
 
 inline int ranks_of(const Placement& placement) {

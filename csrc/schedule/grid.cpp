@@ -30,8 +30,8 @@ Lane Grid::along(int dimension, int rank, int blocks, const LineAlgorithm& algor
     groups[j].reserve(ceil_div(blocks, period));
     for (int block = first + j * step; block < blocks; block += period) groups[j].push_back(block);
   }
-  return relabelled(algorithm(coordinate(rank, dimension), side(dimension)), line(rank, dimension),
-                    groups);
+  return with_blocks_expanded(algorithm(coordinate(rank, dimension), side(dimension)),
+                              line(rank, dimension), groups);
 }
 
 Sides evenest_sides(int ranks, int dimensions) {

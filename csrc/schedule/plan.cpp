@@ -85,7 +85,7 @@ void add_local_copy(PlanLane& lane, const Plan& plan) {
 
 // A value stays in the input until it is first written. From then on it lives in the output if
 // it belongs there, and else in a scratch slot that is reused after the block's last round.
-int assign_places(PlanLane& lane, const Plan& plan) {
+int assign_locations(PlanLane& lane, const Plan& plan) {
   std::vector<int> last_round(plan.blocks.size());
   for (int round = 0; round < count_of(lane); ++round) {
     for (const auto* steps : {&lane[round].sends, &lane[round].combines}) {
@@ -95,13 +95,13 @@ int assign_places(PlanLane& lane, const Plan& plan) {
     }
   }
 
-  std::vector<Place> place(plan.blocks.size());
+  std::vector<Location> location(plan.blocks.size());
   std::vector<std::vector<int>> freed_after(lane.size());
   std::vector<int> free_slots;
   int slots = 0;
-  const auto home = [&](int block) -> Place {
+  const auto home = [&](int block) -> Location {
     if (plan.blocks[block].output_index >= 0) return {Buffer::output};
-    if (place[block].buffer == Buffer::scratch) return place[block];
+    if (location[block].buffer == Buffer::scratch) return location[block];
     if (free_slots.empty()) free_slots.push_back(slots++);
     const int slot = free_slots.back();
     free_slots.pop_back();
@@ -111,12 +111,12 @@ int assign_places(PlanLane& lane, const Plan& plan) {
 
   for (int round = 0; round < count_of(lane); ++round) {
     for (Step& send : lane[round].sends) {
-      for (Move& move : send.moves) move.from = place[move.block];
+      for (Move& move : send.moves) move.from = location[move.block];
     }
     for (Step& combine : lane[round].combines) {
       for (Move& move : combine.moves) {
-        move.from = place[move.block];
-        move.to = place[move.block] = home(move.block);
+        move.from = location[move.block];
+        move.to = location[move.block] = home(move.block);
       }
     }
     std::ranges::copy(freed_after[round], std::back_inserter(free_slots));
@@ -181,7 +181,7 @@ Plan make_plan(const Schedule& schedule, const Problem& problem, bool premultipl
     PlanLane& lane = plan.lanes[index];
     if (premultiply) prepend_premultiply(lane, plan);
     add_local_copy(lane, plan);
-    plan.scratch_slots = std::max(plan.scratch_slots, assign_places(lane, plan));
+    plan.scratch_slots = std::max(plan.scratch_slots, assign_locations(lane, plan));
     mark_overwrites(lane, plan);
     mark_replies(lane);
     mark_last_combines(lane, schedule.lanes[index].completes.value_or(Blocks{}), plan);

@@ -1,4 +1,4 @@
-// A schedule made ready to run: every value has a place in the input, the output or scratch.
+// A schedule made ready to run: every value has a location in the input, the output or scratch.
 //
 // A plan still knows no size, so one serves every call. The executors run plans, and the verifier
 // checks them.
@@ -11,11 +11,11 @@ namespace meshccl {
 
 enum class Buffer : uint8_t { input, output, scratch };
 
-struct Place {
+struct Location {
   Buffer buffer = Buffer::input;
   int slot = 0;  // in scratch, where a slot holds one slice of any block
 
-  bool operator==(const Place&) const = default;
+  bool operator==(const Location&) const = default;
 };
 
 // Where PREMUL_SUM and AVG scale a result.
@@ -23,9 +23,9 @@ enum class Scaling : uint8_t { none, first_read, last_combine };
 
 // What a step does with one of its blocks.
 struct Move {
-  int block = 0;  // an index into Plan::blocks
-  Place from{};   // this rank's value, if the step reads it
-  Place to{};     // for combines
+  int block = 0;    // an index into Plan::blocks
+  Location from{};  // this rank's value, if the step reads it
+  Location to{};    // for combines
   Scaling scaling = Scaling::none;
 };
 
@@ -61,8 +61,7 @@ struct Plan {
   int width = 1;   // the same on every rank
   int degree = 1;  // likewise
   int scratch_slots = 0;
-  std::vector<PlanBlock>
-      blocks{};  // that this rank touches; those that only pass through come last
+  std::vector<PlanBlock> blocks{};  // that it touches; those that only pass through come last
   std::vector<PlanLane> lanes{};
 };
 

@@ -4,6 +4,7 @@
 // value of each block; plan.h works out where that value lives.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -39,11 +40,16 @@ struct Round {
 // by the width, so scratch is bounded by a few messages.
 constexpr int kScratchPerWidth = 3;
 
+// No schedule's message has more blocks, and a channel has room for a slice of each.
+constexpr int widest_message(int ranks) {
+  return std::max(ranks, 2048);
+}
+
 // One rank's rounds. A rank that sits a round out has an empty one.
 struct Lane {
   int rank = 0;
   int width = 1;   // no message of any rank has more blocks; slices are sized by it
-  int degree = 1;  // in no round does any rank hear from, or send to, more peers
+  int degree = 1;  // in no round does any rank hear from more peers
   std::vector<Round> rounds{};
 
   // Set, on every rank, if the lane reduces: the blocks whose reduction ends on this rank, which is

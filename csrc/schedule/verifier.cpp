@@ -120,15 +120,16 @@ class Simulation {
                                   in_place_ ? ", in place: " : ": ", parts...));
   }
 
-  Address address(int block, Place place) const {
-    if (place.buffer == Buffer::scratch) {
-      expect(place.slot < plan().scratch_slots, Flaw::malformed, "no scratch slot ", place.slot);
-      return {Buffer::scratch, place.slot};
+  Address address(int block, Location location) const {
+    if (location.buffer == Buffer::scratch) {
+      expect(location.slot < plan().scratch_slots, Flaw::malformed, "no scratch slot ",
+             location.slot);
+      return {Buffer::scratch, location.slot};
     }
     const bool is_output = plan().blocks[block].output_index >= 0;
-    expect(is_output || place.buffer == Buffer::input, Flaw::malformed, "block ",
+    expect(is_output || location.buffer == Buffer::input, Flaw::malformed, "block ",
            plan().blocks[block].id, " is not in the output");
-    return {in_place_ && is_output ? Buffer::output : place.buffer, block};
+    return {in_place_ && is_output ? Buffer::output : location.buffer, block};
   }
 
   int read(const Move& move) {
@@ -150,7 +151,8 @@ class Simulation {
   void send() {
     self().sent.clear();
     for (const Step& step : round().sends) {
-      expect(count_of(step.moves) <= plan().width, Flaw::malformed, "a message is too wide");
+      expect(count_of(step.moves) <= plan().width, Flaw::malformed,
+             "a message is too wide; declare a greater width");
       Message message{{}, self().heard_from};
       for (const Move& move : step.moves) {
         message.values.push_back(read(move));

@@ -40,7 +40,7 @@ Wire Medium::wire_above(PartKind kind, double bytes_per_second) const {
 }
 
 Medium medium_of(Fabric fabric) {
-  if (fabric == Fabric::cpu_memory) {
+  if (fabric == Fabric::shm_and_tcp) {
     return {kSharedMemory, kTcp, kCpuReduceSecondsPerByte, false, false};
   }
   Medium medium{kPeerMemory, kNcclMessages, kGpuReduceSecondsPerByte, true, true};

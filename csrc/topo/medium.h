@@ -6,7 +6,7 @@
 namespace meshccl {
 
 // How the ranks within a host exchange data. Between hosts the first uses TCP, and the rest NCCL.
-enum class Fabric : uint8_t { cpu_memory, peer_memory, host_memory, shared_gpu, nccl };
+enum class Fabric : uint8_t { shm_and_tcp, peer_memory, host_memory, shared_gpu, nccl };
 
 struct Link {
   double latency = 0;           // α: seconds that a round waits, however many messages it has

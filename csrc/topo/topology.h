@@ -84,7 +84,7 @@ class Topology {
 };
 
 // Ranks on one host, of which nothing more is known.
-inline Topology plain_topology(int ranks, Fabric fabric = Fabric::cpu_memory) {
+inline Topology plain_topology(int ranks, Fabric fabric = Fabric::shm_and_tcp) {
   return {std::vector<Seat>(ranks), fabric};
 }
 

@@ -7,6 +7,7 @@
 #include "topo/link_speeds.h"
 
 namespace py = pybind11;
+#include "torch/release_gil.h"
 
 namespace meshccl {
 namespace {
@@ -81,7 +82,7 @@ template <auto Detect>
 void bind_detector(py::module_& module, const char* name) {
   module.def(
       name, [](const std::string& root) { return Detect(root); }, py::arg("root") = "/",
-      py::call_guard<py::gil_scoped_release>());
+      ReleaseGil());
 }
 
 }  // namespace

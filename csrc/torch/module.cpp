@@ -8,11 +8,10 @@
 #include "torch/interpreter.h"
 #include "torch/machines.h"
 #include "torch/planning.h"
+#include "torch/release_gil.h"
 
 namespace meshccl {
 namespace {
-
-using ReleaseGil = py::call_guard<py::gil_scoped_release>;
 
 auto recent_calls(const Backend& backend) {
   const std::shared_ptr<Communicator> communicator = backend.communicator();

@@ -8,12 +8,12 @@
 #include "schedule/distinct.h"
 #include "schedule/messages.h"
 #include "schedule/plan.h"
+#include "torch/release_gil.h"
 
 namespace meshccl {
 namespace {
 
 namespace py = pybind11;
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
 Device device_for(bool on_gpu) {
   return on_gpu ? Device::cuda : Device::cpu;
@@ -29,7 +29,7 @@ Topology planned_topology(const Cluster& cluster, int ranks, bool on_gpu) {
   check({Collective::barrier, ranks});
   std::vector<Seat> seats = seats_in(cluster, ranks, device_for(on_gpu));
   const Fabric of_gpus = seats.back().host > 0 ? Fabric::nccl : Fabric::peer_memory;
-  return {std::move(seats), on_gpu ? of_gpus : Fabric::cpu_memory, cluster.network};
+  return {std::move(seats), on_gpu ? of_gpus : Fabric::shm_and_tcp, cluster.network};
 }
 
 // The ranks of each host, as they are placed.
@@ -154,7 +154,7 @@ void bind_planning(py::module_& module) {
       [](std::string_view collective, int ranks, bool on_gpu) {
         return texts_of(all_algorithms(collective_named(collective), ranks, device_for(on_gpu)));
       },
-      WithoutGil());
+      ReleaseGil());
   module.def("check_algorithm", [](std::string_view text) { parse_algorithm(text); });
   py::class_<TuningRule>(module, "TuningRule").def(py::init(&make_rule));
 
@@ -172,11 +172,11 @@ void bind_planning(py::module_& module) {
       .def("seconds", &Planner::seconds)
       .def("spell", &Planner::spell)
       .def("candidates", &Planner::candidates)
-      .def("distinct", &Planner::distinct, WithoutGil())
+      .def("distinct", &Planner::distinct, ReleaseGil())
       .def("least_seconds", &Planner::least_seconds)
-      .def("messages", &Planner::messages, WithoutGil())
-      .def("count_messages", &Planner::count_messages, WithoutGil())
-      .def("build_plan", &Planner::build_plan, WithoutGil())
+      .def("messages", &Planner::messages, ReleaseGil())
+      .def("count_messages", &Planner::count_messages, ReleaseGil())
+      .def("build_plan", &Planner::build_plan, ReleaseGil())
       .def("hosts", &Planner::hosts);
 }
 

@@ -12,7 +12,7 @@ from support.doctor import as_json, assert_found, checks_with, doctor
 
 def test_every_bad_variable_is_named():
     findings = doctor(
-        MESHCCL_TRANSPORT="rdma",
+        MESHCCL_TRANSPORT="udp",
         MESHCCL_ALGO="rign",
         MESHCCL_REPRODUCABLE="1",
         MESHCL_DEBUG="info",
@@ -20,7 +20,7 @@ def test_every_bad_variable_is_named():
         MESHCCL_XYZ="1",
     )
     for words in [
-        "MESHCCL_TRANSPORT is 'rdma'; choose one of auto, shm, tcp",
+        "MESHCCL_TRANSPORT is 'udp'; choose one of auto, shm, tcp",
         "MESHCCL_ALGO: .*rign",
         "MESHCCL_REPRODUCABLE Did you mean MESHCCL_REPRODUCIBLE",
         "MESHCL_DEBUG Did you mean MESHCCL_DEBUG",

@@ -38,36 +38,41 @@ Family tree_family();
 Family two_step_family();
 Family two_to_all_family();
 
-// Past this, buffers for every peer take more memory than a saved round is worth.
-constexpr int kMostDirectRanks = 64;
+// A broadcast hands on block 0, and a scatter each rank's own.
+using RootedAlgorithm = Lane (*)(int root, int rank, int ranks);
 
-Lane ring_all_gather(int rank, int ranks);
-
-// Among some places, numbered from 0, in the order in which the placement's ring visits them.
-Lane ring_all_gather_among(std::span<const int> places, int index, const Placement& placement);
-
-Lane doubling_all_gather(int rank, int ranks);
+// direct.cpp
 Lane direct_all_gather(int rank, int ranks);
-Lane rows_all_gather(const Role& role, const Partition& rows);
-Lane doubling_all_reduce(int rank, int ranks);
+Lane direct_broadcast(int root, int rank, int ranks);
+Lane direct_scatter(int root, int rank, int ranks);
 
-// Through the first of every 2^k ranks. With k of log p or more, that is one leader.
+// flood.cpp: an all-to-all that gives every rank all p² blocks, by an all-gather of the inputs.
+Lane all_to_all_by(const Lane& all_gather, int ranks);
+void check_can_flood(const Spec& spec, int ranks);
+
+// halving_doubling.cpp
+Lane doubling_all_gather(int rank, int ranks);
+
+// leaders.cpp: through the first of every 2^k ranks. With k of log p or more, that is one leader.
 Lane leaders_all_gather(int k, int rank, int ranks);
 Lane leaders_reduce_scatter(int k, int rank, int ranks);
 
-// A broadcast hands on block 0, and a scatter each rank's own.
-using RootedAlgorithm = Lane (*)(int root, int rank, int ranks);
-Lane direct_broadcast(int root, int rank, int ranks);
-Lane direct_scatter(int root, int rank, int ranks);
-Lane tree_broadcast(int root, int rank, int ranks);
-Lane tree_scatter(int root, int rank, int ranks);
-
-// From the last dimension to the first: direct along the first `k`, and by trees along the rest.
+// multilevel.cpp: from the last dimension to the first; direct along the first `k`, else by trees.
 Lane scatter_on_grid(const Grid& grid, int k, int root, int rank);
 
-// An all-to-all that gives every rank all p² blocks, by an all-gather of the ranks' inputs.
-Lane all_to_all_by(const Lane& all_gather, int ranks);
-void check_can_flood(const Spec& spec, int ranks);
+// recursive_doubling.cpp
+Lane doubling_all_reduce(int rank, int ranks);
+
+// ring.cpp. The second is among some places, numbered from 0, in the order of the placement's ring.
+Lane ring_all_gather(int rank, int ranks);
+Lane ring_all_gather_among(std::span<const int> places, int index, const Placement& placement);
+
+// rows.cpp
+Lane rows_all_gather(const Role& role, const Partition& rows);
+
+// tree.cpp
+Lane tree_broadcast(int root, int rank, int ranks);
+Lane tree_scatter(int root, int rank, int ranks);
 
 // An all-gather is also a reduce-scatter (backwards) and an all-reduce (backwards, then forwards).
 inline Lane from_all_gather(Collective collective, const Lane& all_gather) {

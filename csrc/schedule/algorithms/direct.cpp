@@ -133,9 +133,10 @@ Family direct_family() {
         return {Spec("direct"), one_shot(), Spec("direct", {{"order", "rank"}})};
       },
       .candidates = candidates,
-      .ignores_sizes = true,
+      .allows_mixed_splits = true,
+      .sums_in_one_step = true,
       // No order is better than another, and this way it sums in rank order.
-      .is_in_rank_order = [](const Spec&) { return true; },
+      .ignores_placement = [](const Spec&) { return true; },
   };
 }
 

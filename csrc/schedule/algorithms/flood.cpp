@@ -19,7 +19,7 @@ Schedule build(const Spec& spec, const Role& role) {
   if (role.collective == gather) return {ranks, {doubling_all_gather(role.rank, ranks)}};
   if (role.collective == scatter) {
     const std::vector<int> all = sequence(0, ranks);
-    return {ranks, {relabelled(tree_broadcast(role.root, role.rank, ranks), all, {all})}};
+    return {ranks, {with_blocks_expanded(tree_broadcast(role.root, role.rank, ranks), all, {all})}};
   }
   const Grid grid(spec);
   Lane lane{role.rank};
@@ -50,7 +50,7 @@ Lane all_to_all_by(const Lane& all_gather, int ranks) {
   for (int rank = 0; rank < ranks; ++rank) {
     inputs[rank] = input_blocks({all_to_all, ranks}, rank, ranks);
   }
-  return holding(ranks * ranks, relabelled(all_gather, sequence(0, ranks), inputs));
+  return holding(ranks * ranks, with_blocks_expanded(all_gather, sequence(0, ranks), inputs));
 }
 
 void check_can_flood(const Spec& spec, int ranks) {

@@ -30,7 +30,7 @@ class Teams {
   Lane broadcast(int blocks) const {
     if (size_ == 1) return {rank_};
     const std::vector<int> team = members(rank_ / size_);
-    return relabelled(down(tree_broadcast, team), team, {sequence(0, blocks)});
+    return with_blocks_expanded(down(tree_broadcast, team), team, {sequence(0, blocks)});
   }
 
   Lane all_gather_among_leaders() const {
@@ -55,7 +55,7 @@ class Teams {
   Lane among_leaders(const LineAlgorithm& algorithm, const std::vector<Blocks>& blocks) const {
     std::vector<int> leaders = sequence(0, count());
     for (int& leader : leaders) leader *= size_;
-    Lane lane = relabelled(algorithm(rank_ / size_, count()), leaders, blocks);
+    Lane lane = with_blocks_expanded(algorithm(rank_ / size_, count()), leaders, blocks);
     lane.rank = rank_;
     return only_if(rank_ % size_ == 0, std::move(lane));
   }

@@ -21,7 +21,7 @@ Lane scatter_on_grid(const Grid& grid, int k, int root, int rank) {
     const Lane level = scatter(grid.coordinate(root, dimension), grid.coordinate(rank, dimension),
                                grid.side(dimension));
     const bool leads = grid.agree(rank, root, 0, dimension);
-    lane = then(std::move(lane), only_if(leads, relabelled(level, leaders, blocks)));
+    lane = then(std::move(lane), only_if(leads, with_blocks_expanded(level, leaders, blocks)));
   }
   return lane;
 }

@@ -28,14 +28,14 @@ Lane sketch(int rank, int ranks) {
   return lane;
 }
 
-bool is_in_rank_order(const Spec& spec) {
+bool ignores_placement(const Spec& spec) {
   return spec.word("order", {"placed", "rank"}) == "rank";
 }
 
 // Lanes beyond the placement's rings go round those the other way.
 Schedule build(const Spec& spec, const Role& role) {
   std::vector<std::vector<int>> rings = role.placement.rings;
-  if (is_in_rank_order(spec)) rings.assign(1, sequence(0, role.ranks));
+  if (ignores_placement(spec)) rings.assign(1, sequence(0, role.ranks));
   Schedule schedule{role.ranks, {}};
   for (int lane = 0; lane < spec.number("lanes", count_of(rings)); ++lane) {
     std::vector<int>& ring = rings[lane % count_of(rings)];
@@ -48,7 +48,7 @@ Schedule build(const Spec& spec, const Role& role) {
 }
 
 void check_parameters(const Spec& spec) {
-  is_in_rank_order(spec);
+  ignores_placement(spec);
   const int lanes = spec.number("lanes", 1);
   require(lanes >= 1 && lanes <= kMostRings, spec.text(), ": lanes is from 1 to ", kMostRings);
 }
@@ -87,7 +87,7 @@ Family ring_family() {
         return {Spec("ring"), with_lanes(1), with_lanes(2), Spec("ring", {{"order", "rank"}})};
       },
       .candidates = candidates,
-      .is_in_rank_order = is_in_rank_order,
+      .ignores_placement = ignores_placement,
   };
 }
 

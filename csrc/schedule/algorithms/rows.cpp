@@ -47,7 +47,8 @@ Lane within_row(int rank, const Partition& rows, const Placement& placement) {
     carried[carrier(rows, row, block) - first].push_back(block);
   }
   const std::vector<int> members = sequence(first, rows.first(row + 1));
-  return relabelled(ring_all_gather_among(members, rank - first, placement), members, carried);
+  return with_blocks_expanded(ring_all_gather_among(members, rank - first, placement), members,
+                              carried);
 }
 
 }  // namespace

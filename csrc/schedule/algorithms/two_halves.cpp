@@ -32,7 +32,7 @@ struct Halves {
     const Lane larger = algorithm(0, 0, std::max(count_of(own), count_of(other)));
     Lane lane = padded(algorithm(leader, position, count_of(own)), count_of(larger.rounds));
     lane.degree = larger.degree;
-    return relabelled(std::move(lane), own, blocks);
+    return with_blocks_expanded(std::move(lane), own, blocks);
   }
 
   std::vector<int> own;

@@ -173,8 +173,8 @@ class Search:
     def _rivals(self, cell: Cell, seconds: float) -> list[str]:
         """The fitted model's best few, as many as there is time for.
 
-        Two are always tried: NCCL, which the model cannot price, and `direct`, which does the least
-        work in all and so wins where the ranks share their cores.
+        Two are always tried: NCCL, whose price is only an estimate, and `direct`, which does the
+        least work in all and so wins where the ranks share their cores.
         """
         specs = self._distinct(cell.collective)
         predicted = {spec: self.model.seconds(cell, spec) for spec in specs if spec != "nccl"}

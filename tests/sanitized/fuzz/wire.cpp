@@ -62,7 +62,7 @@ void damage(Dice& dice, std::vector<Packet>& packets, size_t longest) {
 TwoRanks::TwoRanks() {
   for (int rank = 0; rank <= kPeer; ++rank) {
     const SocketAddress address = abstract_unix_address(concat("meshccl-fuzz-", random_word()));
-    contacts_.push_back({{random_word(), random_word()}, address, address});
+    contacts_.push_back({{random_word(), random_word()}, Transport::shm, address, address});
   }
   const Switchboard::Hooks hooks{
       .answer_roll_call = [](uint64_t /*call_number*/) { return std::nullopt; },

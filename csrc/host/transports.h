@@ -1,0 +1,26 @@
+// The ways to a peer. Each starts from a socket on which the caller has greeted.
+#pragma once
+
+#include <functional>
+
+#include "host/channel.h"
+
+namespace meshccl {
+
+enum class Transport : uint8_t { shm, tcp };
+
+// Connects to the peer and greets it, passing a descriptor along unless that is empty.
+using Connect = std::function<Descriptor(const Descriptor& attached)>;
+
+// The caller's end. It must not wait for the other, which may be picked up much later.
+std::unique_ptr<Channel> dial_channel(Transport transport, const ChannelShape& shape,
+                                      const Connect& connect);
+
+// The other end, from the caller's socket and what came attached.
+std::unique_ptr<Channel> accept_channel(Transport transport, const ChannelShape& shape,
+                                        Descriptor socket, Descriptor attached);
+
+// Throws if the shared memory that a caller attached has not come.
+Descriptor attached_memory(Descriptor attached);
+
+}  // namespace meshccl
