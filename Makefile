@@ -1,12 +1,16 @@
 # Everything is set up in .venv and build/. To use another torch: make TORCH=torch==2.11.0 ...
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
+OLDEST_TORCH ?= torch==2.11.0
+NEWEST_TORCH ?= torch==2.16.0
+WAYS ?= folder
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
-CXX_FILES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+CXX_FILES = $(shell find benchmarks csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo test soak gpu-check lint format bench bench-placement bench-tuning bench-scale bench-reproducible check-install clean
+.PHONY: build demo test soak gpu-check lint format check-install clean
+.PHONY: bench bench-training bench-start-up bench-placement bench-tuning bench-scale bench-reproducible
 
 # Within the tests' project, so that they need not compile the core again.
 build: $(VENV)/.has-meshccl
@@ -26,7 +30,13 @@ gpu-check:
 	PYTHONPATH=$(CURDIR)/python:$(CURDIR)/tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m gpu_check $(ARGS)
 
 bench: build $(VENV)/.has-bench build/mpi/openmpi build/mpi/mpich
-	$(BIN)/python benchmarks/all_reduce.py --mpi-folder build/mpi $(ARGS)
+	PYTHONPATH=$(CURDIR)/benchmarks $(BIN)/python -m peers $(ARGS)
+
+bench-training: build
+	$(BIN)/python benchmarks/training.py $(ARGS)
+
+bench-start-up: build
+	$(BIN)/python benchmarks/start_up.py $(ARGS)
 
 bench-placement: build
 	$(BIN)/python benchmarks/placement.py $(ARGS)
@@ -47,8 +57,9 @@ lint: build $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/python .ci/clang_tidy.py
 
-check-install:
-	.ci/check_install $(PYTHON) '$(TORCH)'
+check-install: $(VENV)/.has-test
+	PYTHON=$(PYTHON) UV=$(abspath $(BIN)/uv) TORCH='$(TORCH)' OLDEST_TORCH='$(OLDEST_TORCH)' \
+	  NEWEST_TORCH='$(NEWEST_TORCH)' .ci/check_install $(WAYS)
 
 format: $(VENV)/.has-lint
 	$(BIN)/ruff format

@@ -17,7 +17,7 @@ from meshccl._arguments import at_least
 from meshccl._launch import run_on_ranks
 from meshccl._units import readable_bytes, readable_seconds
 from meshccl._workloads import DTYPES, Case, Workload
-from timing import medians_in_turn, seconds_per_call
+from timing import medians_in_turn, say, seconds_per_call
 
 SIZES = [1 << power for power in range(12, 27, 2)]  # 4 KiB to 64 MiB
 SECONDS_PER_SAMPLE = 0.02
@@ -38,11 +38,6 @@ def medians(workload: Workload, groups: list[dist.ProcessGroup], repeats: int) -
     return medians_in_turn(
         lambda group: seconds_per_call(workload.call(group), calls), groups, repeats
     )
-
-
-def say(line: str) -> None:
-    if dist.get_rank() == 0:
-        print(line, flush=True)
 
 
 def compare(options: argparse.Namespace, _local_rank: int) -> int:

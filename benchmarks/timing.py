@@ -1,4 +1,4 @@
-"""How the benchmarks that compare meshccl with itself take their times. All ranks call these."""
+"""How the benchmarks take their times. All ranks call these."""
 
 import statistics
 import time
@@ -31,3 +31,8 @@ def medians_in_turn(
             index = (turn + repeat) % len(contenders)
             samples[index].append(sample(contenders[index]))
     return [statistics.median(times) for times in samples]
+
+
+def say(line: str) -> None:
+    if dist.get_rank() == 0:
+        print(line, flush=True)

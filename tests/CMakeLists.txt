@@ -72,4 +72,8 @@ if(TORCH_DIR)
   add_library(emulated_device SHARED gpu/emulator/torch_device.cpp)
   target_link_libraries(emulated_device PRIVATE emulated_driver meshccl_flags meshccl_torch)
   add_dependencies(emulated_device emulated_nccl emulated_nvml)
+
+  add_library(idle_backend MODULE ../benchmarks/peers/idle_backend.cpp)
+  target_link_libraries(idle_backend PRIVATE meshccl_flags meshccl_torch)
+  set_target_properties(idle_backend PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden)
 endif()

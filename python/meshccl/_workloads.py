@@ -106,11 +106,11 @@ class Workload:
             other = self._zeros(self.count if gathers or scatters else self._total)
         else:
             other = whole
-        self._input, self._output = (other, whole) if gathers else (whole, other)
+        self.input, self.output = (other, whole) if gathers else (whole, other)
 
     def call(self, group: dist.ProcessGroup) -> Callable[..., Any]:
         """The call takes torch's further keywords, such as `async_op`."""
-        source, target = self._input, self._output
+        source, target = self.input, self.output
         op, root = OPS[self._case.op], self._case.root
         on_root = self._rank == root
         root = dist.get_global_rank(group, root)
@@ -136,22 +136,22 @@ class Workload:
         return self.check_and_clear()
 
     def fill(self) -> None:
-        self._output.fill_(99)
-        self._input.copy_(self._tiled(self._pattern(self._rank), 0, self._input.numel()))
+        self.output.fill_(99)
+        self.input.copy_(self._tiled(self._pattern(self._rank), 0, self.input.numel()))
 
     def check_and_clear(self) -> int:
         """The wrong elements on this rank, after `fill` and one call."""
         expected = self._expected()
         wrong = 0 if expected is None else int(self._differs(expected).sum())
-        self._input.zero_()
+        self.input.zero_()
         return wrong
 
     def _differs(self, expected: torch.Tensor) -> torch.Tensor:
         if self._case.op == "avg" and self._dtype.is_floating_point:
             # Backends divide at different points, and so round differently.
             tolerance = self._ranks * torch.finfo(self._dtype).eps
-            return ~torch.isclose(self._output, expected, rtol=tolerance, atol=0)
-        return self._output != expected
+            return ~torch.isclose(self.output, expected, rtol=tolerance, atol=0)
+        return self.output != expected
 
     def _expected(self) -> torch.Tensor | None:
         collective, root = self._case.collective, self._case.root
