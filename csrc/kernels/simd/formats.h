@@ -1,4 +1,4 @@
-// How one vector register of each dtype is loaded for arithmetic, and stored again.
+// How one vector register of each dtype is loaded for arithmetic, and packed to be stored.
 //
 // For loops.cpp alone. Everything has internal linkage, or the linker could hand one instruction
 // set's code to a machine that lacks it.
@@ -11,6 +11,7 @@
 #endif
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <type_traits>
 
@@ -33,6 +34,7 @@ using Vector [[gnu::vector_size(kVectorBytes)]] = Element;
 
 using Floats = Vector<float>;
 using Words = Vector<u32>;
+using Shorts = Vector<u16>;
 
 template <class Value>
 Value load_unaligned(const std::byte* from) {
@@ -56,6 +58,12 @@ Vector<Element> with_one_nan(Vector<Element> value) {
   return value;
 }
 
+// The same for 16-bit floats, on their bits: a comparison for twice as many elements.
+Shorts with_one_nan(Shorts codes, int16_t infinity, u16 nan) {
+  const auto magnitudes = __builtin_bit_cast(Vector<int16_t>, codes & 0x7fff);
+  return magnitudes > infinity ? nan : codes;
+}
+
 // The elements of one register in memory: short floats widen to several registers of float32.
 template <class Element, int kCount>
 struct Wide {
@@ -67,11 +75,14 @@ template <class Element>
 struct Format {
   using Value = Wide<Element, 1>;
   static Value load(const std::byte* from) { return {{load_unaligned<Vector<Element>>(from)}}; }
-
-  static void store(std::byte* to, Value value) {
-    store_unaligned(to, with_one_nan<Element>(value.parts[0]));
-  }
+  static Vector<Element> pack(Value value) { return with_one_nan<Element>(value.parts[0]); }
 };
+
+// The lower half of each word of `lower`, with the upper half of that of `upper`.
+Shorts join_halves(Words lower, Words upper) {
+  const auto is_upper = __builtin_bit_cast(Shorts, Words{} + 0xffff0000U) != 0;
+  return is_upper ? __builtin_bit_cast(Shorts, upper) : __builtin_bit_cast(Shorts, lower);
+}
 
 // Even elements go to one register and odd ones to the other, which takes no shuffle.
 template <>
@@ -84,10 +95,15 @@ struct Format<BFloat16> {
         {__builtin_bit_cast(Floats, pairs << 16), __builtin_bit_cast(Floats, pairs & 0xffff0000U)}};
   }
 
-  static void store(std::byte* to, Value value) {
-    const Words even = round_to_bfloat16(__builtin_bit_cast(Words, value.parts[0]));
-    const Words odd = round_to_bfloat16(__builtin_bit_cast(Words, value.parts[1]));
-    store_unaligned(to, even >> 16 | odd);
+  // To the nearest, ties to even. A NaN that arithmetic makes shows in its upper half.
+  static Shorts pack(Value value) {
+    const auto even = __builtin_bit_cast(Words, value.parts[0]);
+    const auto odd = __builtin_bit_cast(Words, value.parts[1]);
+    const Shorts kept = join_halves(even >> 16, odd);
+    const Shorts dropped = join_halves(even, odd << 16);
+    const auto past_half = __builtin_bit_cast(Vector<int16_t>, (dropped | (kept & 1)) ^ 0x8000);
+    const Shorts rounded = kept - __builtin_bit_cast(Shorts, past_half > 0);
+    return with_one_nan(rounded, kFloat32Infinity >> 16, kFloat32Nan >> 16);
   }
 };
 
@@ -96,22 +112,27 @@ struct Format<BFloat16> {
 Floats load_halves(const std::byte* from) {
   return _mm512_maskz_cvtph_ps(0xffff, load_unaligned<__m256i>(from));
 }
-void store_halves(std::byte* to, Floats value) {
-  store_unaligned(to, _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT));
+Shorts pack_halves(Floats first, Floats second) {
+  const __m256i lower = _mm512_maskz_cvtps_ph(0xffff, first, _MM_FROUND_TO_NEAREST_INT);
+  const __m256i upper = _mm512_maskz_cvtps_ph(0xffff, second, _MM_FROUND_TO_NEAREST_INT);
+  return __builtin_bit_cast(
+      Shorts, _mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(lower), upper, 1));
 }
 #elif defined(MESHCCL_AVX2)
 Floats load_halves(const std::byte* from) {
   return _mm256_cvtph_ps(load_unaligned<__m128i>(from));
 }
-void store_halves(std::byte* to, Floats value) {
-  store_unaligned(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+Shorts pack_halves(Floats first, Floats second) {
+  const __m128i lower = _mm256_cvtps_ph(first, _MM_FROUND_TO_NEAREST_INT);
+  const __m128i upper = _mm256_cvtps_ph(second, _MM_FROUND_TO_NEAREST_INT);
+  return __builtin_bit_cast(Shorts, _mm256_set_m128i(upper, lower));
 }
 #elif defined(MESHCCL_NEON)
 Floats load_halves(const std::byte* from) {
   return vcvt_f32_f16(load_unaligned<float16x4_t>(from));
 }
-void store_halves(std::byte* to, Floats value) {
-  store_unaligned(to, vcvt_f16_f32(value));
+Shorts pack_halves(Floats first, Floats second) {
+  return __builtin_bit_cast(Shorts, vcvt_high_f16_f32(vcvt_f16_f32(first), second));
 }
 #else
 using Halves [[gnu::vector_size(kVectorBytes / 2)]] = u16;
@@ -120,9 +141,13 @@ Floats load_halves(const std::byte* from) {
   const Words codes = __builtin_convertvector(load_unaligned<Halves>(from), Words);
   return from_minifloat<Floats>(minifloat_of(DType::float16), codes);
 }
-void store_halves(std::byte* to, Floats value) {
-  const auto codes = to_minifloat<Words>(minifloat_of(DType::float16), value);
-  store_unaligned(to, __builtin_convertvector(codes, Halves));
+Shorts pack_halves(Floats first, Floats second) {
+  const auto narrowed = [](Floats value) {
+    return __builtin_convertvector(to_minifloat<Words>(minifloat_of(DType::float16), value),
+                                   Halves);
+  };
+  const Halves both[] = {narrowed(first), narrowed(second)};
+  return __builtin_bit_cast(Shorts, both);
 }
 #endif
 
@@ -134,9 +159,9 @@ struct Format<Float16> {
     return {{load_halves(from), load_halves(from + kVectorBytes / 2)}};
   }
 
-  static void store(std::byte* to, Value value) {
-    store_halves(to, with_one_nan<float>(value.parts[0]));
-    store_halves(to + kVectorBytes / 2, with_one_nan<float>(value.parts[1]));
+  static Shorts pack(Value value) {
+    constexpr int16_t kInfinity = 0x7c00;
+    return with_one_nan(pack_halves(value.parts[0], value.parts[1]), kInfinity, kFloat16Nan);
   }
 };
 
@@ -160,12 +185,12 @@ struct Format<Float8<dtype>> {
     return value;
   }
 
-  [[gnu::noinline, gnu::flatten]] static void store(std::byte* to, const Value& value) {
+  [[gnu::noinline, gnu::flatten]] static Words pack(const Value& value) {
     Words codes{};
     for (int part = 0; part < kParts; ++part) {
       codes |= to_minifloat<Words>(minifloat_of(dtype), value.parts[part]) << (8 * part);
     }
-    store_unaligned(to, codes);
+    return codes;
   }
 };
 

@@ -72,6 +72,7 @@ template <class Element, ReduceOp op, size_t kCount, class Read, class Write>
 #pragma GCC unroll 4
     for (size_t i = 0; i < kCount; ++i) {
       const Value term = Format<Element>::load(from + i * kVectorBytes);
+#pragma GCC unroll 4
       for (size_t part = 0; part < kParts; ++part) {
         totals[i].parts[part] = combined<op, Scalar>(totals[i].parts[part], term.parts[part]);
       }
@@ -81,14 +82,19 @@ template <class Element, ReduceOp op, size_t kCount, class Read, class Write>
   if (op == ReduceOp::sum && scales) {
 #pragma GCC unroll 4
     for (Value& total : totals) {
+#pragma GCC unroll 4
       for (auto& part : total.parts) part = scaled<Scalar>(part, fold);
     }
   }
 
+  decltype(Format<Element>::pack({})) results[kCount];
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kCount; ++i) results[i] = Format<Element>::pack(totals[i]);
+
   for (int target = 0; target < fold.target_count; ++target) {
     std::byte* to = write(target);
 #pragma GCC unroll 4
-    for (size_t i = 0; i < kCount; ++i) Format<Element>::store(to + i * kVectorBytes, totals[i]);
+    for (size_t i = 0; i < kCount; ++i) store_unaligned(to + i * kVectorBytes, results[i]);
   }
 }
 
@@ -149,7 +155,7 @@ FoldKernel kernel_for(ReduceOp op) {
 
 FoldKernel MESHCCL_ENTRY(DType dtype, ReduceOp op) {
   // In the order of DType.
-  constexpr FoldKernel (*kByDType[kDTypeCount])(ReduceOp) = {
+  static constexpr FoldKernel (*kByDType[kDTypeCount])(ReduceOp) = {
       kernel_for<int8_t>,
       kernel_for<uint8_t>,
       kernel_for<int16_t>,
