@@ -36,7 +36,7 @@ endif()
 target_sources(meshccl_core PRIVATE $<TARGET_OBJECTS:meshccl_algorithms>)
 target_link_libraries(meshccl_core PUBLIC meshccl_kernels Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(meshccl_kernels STATIC kernels/fold.cpp)
+add_library(meshccl_kernels STATIC kernels/fold.cpp kernels/streaming.cpp)
 target_link_libraries(meshccl_kernels PUBLIC meshccl_flags)
 
 function(add_instruction_set name)

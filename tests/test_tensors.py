@@ -308,6 +308,29 @@ def test_coalesced_functional_and_object_collectives(route):
     run_ranks(use_coalesced_and_object_forms, 2, route=route)
 
 
+def copy_past_the_cache(me):
+    count = (17 << 20) // me.size + 13  # long enough to be streamed, with ragged ends
+    parts = [
+        torch.randint(
+            256, (count,), dtype=torch.uint8, generator=torch.Generator().manual_seed(rank)
+        )
+        for rank in range(me.size)
+    ]
+    expected = torch.cat(parts)
+    for offset, spec in ((1, "direct"), (63, "ring")):
+        padded = torch.zeros(offset + len(expected) + 64, dtype=torch.uint8)
+        output = padded[offset:-64]
+        with meshccl.algorithm(spec):
+            all_gather_flat(output, parts[me.rank])
+        assert torch.equal(output, expected)
+        assert not padded[:offset].any()
+        assert not padded[-64:].any()
+
+
+def test_long_unaligned_outputs_are_written_to_their_ends_and_no_further():
+    run_ranks(copy_past_the_cache, 3)
+
+
 def measure_added_memory(me):
     whole = torch.ones(1 << 28)
     part = torch.ones(len(whole) // me.size)

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <iterator>
 #include <numeric>
@@ -69,9 +70,16 @@ constexpr uint64_t mix(uint64_t hash, uint64_t value) {
   return hash ^ (hash >> 29);
 }
 
-constexpr uint64_t mix(uint64_t hash, std::string_view text) {
-  for (const char letter : text) hash = mix(hash, static_cast<unsigned char>(letter));
-  return hash;
+// A word at a time, since every call hashes a few names.
+inline uint64_t mix(uint64_t hash, std::string_view text) {
+  uint64_t word = 0;
+  for (; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
+    std::memcpy(&word, text.data(), sizeof word);
+    hash = mix(hash, word);
+  }
+  word = 1;
+  for (const char letter : text) word = word << 8 | static_cast<unsigned char>(letter);
+  return mix(hash, word);
 }
 
 }  // namespace meshccl

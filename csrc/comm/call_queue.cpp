@@ -17,8 +17,7 @@ void CallQueue::run(std::span<Job> jobs, const Execute& execute) {
   std::unique_lock lock(mutex_);
   admit_(jobs);
   const uint64_t turn = turns_given_++;
-  lock.unlock();
-  run_in_turn(turn, jobs, execute);
+  run_in_turn(std::move(lock), turn, jobs, execute);
 }
 
 void CallQueue::submit(std::vector<Job> jobs, Execute execute, OnDone on_done) {
@@ -43,11 +42,10 @@ void CallQueue::serve() {
     if (pending_.empty()) return;
     const Pending next = std::move(pending_.front());
     pending_.pop_front();
-    lock.unlock();
 
     std::exception_ptr error;
     try {
-      run_in_turn(next.turn, next.jobs, next.execute);
+      run_in_turn(std::move(lock), next.turn, next.jobs, next.execute);
     } catch (const GroupError&) {
       error = std::current_exception();
     }
@@ -66,17 +64,19 @@ void CallQueue::await_turn(uint64_t turn) {
   }
 }
 
-void CallQueue::run_in_turn(uint64_t turn, std::span<const Job> jobs, const Execute& execute) {
+void CallQueue::run_in_turn(std::unique_lock<std::mutex> lock, uint64_t turn,
+                            std::span<const Job> jobs, const Execute& execute) {
+  const bool must_wait = turns_taken_ != turn;
+  lock.unlock();
   or_fail_group(switchboard_, jobs.front().signature, [&] {
     switchboard_.throw_if_failed();
-    await_turn(turn);
+    if (must_wait) await_turn(turn);
     execute(jobs);
   });
-  {
-    const std::scoped_lock lock(mutex_);
-    ++turns_taken_;
-  }
-  turn_changed_.notify_all();
+  lock.lock();
+  const bool others_wait = ++turns_taken_ != turns_given_;
+  lock.unlock();
+  if (others_wait) turn_changed_.notify_all();
 }
 
 }  // namespace meshccl

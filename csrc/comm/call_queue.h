@@ -42,7 +42,8 @@ class CallQueue {
 
   void serve();
   void await_turn(uint64_t turn);
-  void run_in_turn(uint64_t turn, std::span<const Job> jobs, const Execute& execute);
+  void run_in_turn(std::unique_lock<std::mutex> lock, uint64_t turn, std::span<const Job> jobs,
+                   const Execute& execute);
 
   Switchboard& switchboard_;
   std::function<void(std::span<Job>)> admit_;

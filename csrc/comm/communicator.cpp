@@ -54,7 +54,9 @@ Communicator::Communicator(Directory directory, const GroupOptions& options)
   or_fail_group(switchboard_, {}, [&] { switchboard_.tie_lifeline(options.timeout); });
   // Rank 0 may host the store, so nobody goes on, and perhaps exits, until all are done with it.
   const Spec fewest_channels("recursive_doubling");
-  cpu_.run_first(prepare({.timeout = options.timeout}, &fewest_channels));
+  Job barrier{{.timeout = options.timeout}};
+  prepare(barrier, &fewest_channels);
+  cpu_.run_first(barrier);
 }
 
 Communicator::~Communicator() {

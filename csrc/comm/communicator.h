@@ -36,8 +36,8 @@ class Communicator {
   // this.
   void leave();
 
-  // CPU memory.
-  Job prepare(Call call, const Spec* forced) { return selector_.prepare(std::move(call), forced); }
+  // CPU memory. A job comes with its call alone.
+  void prepare(Job& job, const Spec* forced) { selector_.prepare(job, forced); }
   void run(std::span<Job> jobs);
   void submit(std::vector<Job> jobs, CallQueue::OnDone on_done);
   void post(Transfer transfer);

@@ -88,7 +88,7 @@ void GpuPath::choose(std::span<Job> jobs, const Spec* forced, const cuda::Engine
     if (nccl_refusal.empty()) nccl_refusal = cuda::nccl_refusal(job.call);
   }
   for (Job& job : jobs) {
-    job = selector_->prepare(std::move(job.call), forced, terms);
+    selector_->prepare(job, forced, terms);
     if (job.plan == nullptr) job.workspace.bytes = cuda::nccl_workspace_bytes(job.call);
   }
 }

@@ -19,11 +19,11 @@ HostMembers::HostMembers(Switchboard& switchboard, const Party& party, const Sea
 
 void HostMembers::exchange(Collective collective, Region input, Region output,
                            const Job& occasion) {
-  Job job = selector_.prepare({.collective = collective,
-                               .input = {input},
-                               .output = {output},
-                               .timeout = occasion.call.timeout},
-                              nullptr);
+  Job job{{.collective = collective,
+           .input = {input},
+           .output = {output},
+           .timeout = occasion.call.timeout}};
+  selector_.prepare(job, nullptr);
   job.signature = occasion.signature;
   executor_.run(job, patience_);
 }

@@ -54,22 +54,22 @@ void Selector::retune(const TuningRules& rules) {
   }
 }
 
-Job Selector::prepare(Call call, const Spec* forced) {
-  const size_t bytes = vector_bytes(call, topology_.ranks());
-  const Limits limits{.has_splits = call.has_splits};
-  return prepare(std::move(call), forced, {bytes, limits});
+void Selector::prepare(Job& job, const Spec* forced) {
+  prepare(job, forced,
+          {vector_bytes(job.call, topology_.ranks()), {.has_splits = job.call.has_splits}});
 }
 
-Job Selector::prepare(Call call, const Spec* forced, const Terms& terms) {
+void Selector::prepare(Job& job, const Spec* forced, const Terms& terms) {
+  Call& call = job.call;
   const Problem problem{call.collective, topology_.ranks(), call.root};
   check(problem);
 
   const std::scoped_lock lock(mutex_);
   auto& [spec, plans] = choose(call, forced, terms);
-  const bool sizes_are_shared =
+  job.sizes_are_shared =
       call.collective != Collective::all_to_all || (!call.has_splits && !allows_mixed_splits(spec));
-  const Signature signature = sign(call, device_, problem.ranks, spec.text(), sizes_are_shared);
-  if (!has_schedule(spec)) return {std::move(call), nullptr, signature};
+  job.signature = sign(call, device_, problem.ranks, spec.text(), job.sizes_are_shared);
+  if (!has_schedule(spec)) return;
 
   if (sends_partial_sums(spec, problem.ranks)) keep_partial_sums_in_range(call, problem.ranks);
   const std::pair key{call.root, call.premultiplies};
@@ -78,7 +78,7 @@ Job Selector::prepare(Call call, const Spec* forced, const Terms& terms) {
     const Schedule schedule = build_schedule(spec, problem, topology_, rank_);
     plan = plans.emplace(key, make_plan(schedule, problem, call.premultiplies)).first;
   }
-  return {std::move(call), &plan->second, signature, sizes_are_shared};
+  job.plan = &plan->second;
 }
 
 Selector::Algorithm& Selector::choose(const Call& call, const Spec* forced, Terms terms) {

@@ -29,10 +29,11 @@ class Selector {
     Limits limits;
   };
 
-  // Sends nothing. Throws a UsageError for a bad root, or if `forced` implements the collective
-  // but does not fit the group or the terms. A repeated call allocates nothing.
-  Job prepare(Call call, const Spec* forced, const Terms& terms);
-  Job prepare(Call call, const Spec* forced);
+  // Completes a job that has its call alone, and sends nothing. Throws a UsageError for a bad root,
+  // or if `forced` implements the collective but does not fit the group or the terms. A repeated
+  // call allocates nothing.
+  void prepare(Job& job, const Spec* forced, const Terms& terms);
+  void prepare(Job& job, const Spec* forced);
 
  private:
   struct Algorithm {

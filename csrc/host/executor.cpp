@@ -18,6 +18,13 @@ ChannelShape shape_for(const Topology& topology) {
   return {std::max(least, std::min(share, 256 * kKiB)), 4};
 }
 
+// That is more than a rank's share of the last cache on most machines. A reduction has just read
+// the lines that it writes.
+bool should_stream(const Call& call) {
+  constexpr size_t kLeastStreamedBytes = 16 * kMiB;
+  return !reduces(call.collective) && call.output.bytes() >= kLeastStreamedBytes;
+}
+
 }  // namespace
 
 HostExecutor::HostExecutor(Switchboard& switchboard, Party party, const Topology& topology)
@@ -42,6 +49,7 @@ void HostExecutor::run(const Job& job, std::span<const BoundBlock> blocks, Patie
       .tracks = tracks_per_lane_ * plan.lanes.size(),
       .kernel = fastest_kernel(reduction.dtype, reduction.op),
       .label = mix(job.signature.digest, job.signature.number),
+      .streams = should_stream(job.call),
   };
   const size_t busy_tracks = std::min(run.tracks, run.slicing.passes);
   while (tracks_.size() < busy_tracks) {

@@ -29,7 +29,6 @@ const PlanLane& Track::lane() const {
 void Track::begin_round() {
   ++rounds_begun_;
   sends_done_ = false;
-  combine_done_.assign(lane()[round_].combines.size(), 0);
 }
 
 bool Track::advance(std::vector<Stall>& stalls) {
@@ -38,9 +37,13 @@ bool Track::advance(std::vector<Stall>& stalls) {
     const PlanRound& round = lane()[round_];
     sends_done_ = sends_done_ || try_sends(round, stalls);
     bool is_complete = sends_done_;
+    if (combined_in_.size() < round.combines.size()) combined_in_.resize(round.combines.size());
     for (size_t i = 0; i < round.combines.size(); ++i) {
-      if (combine_done_[i] == 0 && try_combine(round.combines[i], stalls)) combine_done_[i] = 1;
-      is_complete = is_complete && combine_done_[i] != 0;
+      if (combined_in_[i] == rounds_begun_ || try_combine(round.combines[i], stalls)) {
+        combined_in_[i] = rounds_begun_;
+      } else {
+        is_complete = false;
+      }
     }
     if (!is_complete) break;
 
@@ -107,9 +110,10 @@ bool Track::try_combine(const Step& step, std::vector<Stall>& stalls) {
 bool Track::try_receive(const Step& step, const Header& expected, std::byte* landing,
                         std::vector<Stall>& stalls) {
   bool all_here = true;
-  sources_.assign(step.ranks.size(), nullptr);
+  sources_.resize(step.ranks.size());
   for (size_t i = 0; i < step.ranks.size(); ++i) {
     const int peer = step.ranks[i];
+    sources_[i] = nullptr;
     if (peer == rank_) continue;
     Channel* channel = channel_to(peer);
     if (const Header* header = channel != nullptr ? channel->try_header() : nullptr) {
@@ -131,7 +135,7 @@ bool Track::try_receive(const Step& step, const Header& expected, std::byte* lan
 // Other peers get a plain copy later, which is faster than scattered stores to cold lines.
 void Track::prepare_replies(const Step& step) {
   replied_to_.clear();
-  targets_.assign(1, nullptr);
+  targets_.resize(1);
   if (!sends_done_) return;
   for (const int peer : step.replies) {
     if (std::byte* room = peers_[peer].channel->try_reply_in_place()) {
@@ -157,7 +161,8 @@ void Track::fold_moves(const Step& step) {
               .target_count = count_of(targets_),
               .bytes = bytes,
               .factor = move.scaling == Scaling::first_read ? reduction.factor : 1,
-              .divisor = move.scaling == Scaling::last_combine ? reduction.divisor : 1});
+              .divisor = move.scaling == Scaling::last_combine ? reduction.divisor : 1,
+              .streams = run_->streams && move.is_only_use});
     for (const std::byte*& source : sources_) source += bytes;
     for (std::byte*& target : targets_) target += bytes;
   }

@@ -15,6 +15,7 @@ struct Run {
   size_t tracks;
   FoldKernel kernel;
   uint64_t label;
+  bool streams;  // the output would not stay in the cache, and is not there to begin with
 };
 
 // A peer's message belongs to another call than this rank's.
@@ -71,7 +72,7 @@ class Track {
   size_t round_ = 0;
   uint64_t rounds_begun_ = 0;  // in all calls
   bool sends_done_ = false;
-  std::vector<uint8_t> combine_done_;
+  std::vector<uint64_t> combined_in_;  // the latest round in which each combine was done
   bool has_moved_ = false;
 
   // Kept between steps, so that a repeated call allocates nothing.

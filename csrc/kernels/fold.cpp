@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernels/simd/subnormals.h"
+#include "kernels/streaming.h"
 
 namespace meshccl {
 
@@ -42,8 +43,12 @@ void run_fold(FoldKernel kernel, const Fold& fold) {
     return;
   }
   for (int i = 0; i < fold.target_count; ++i) {
-    if (fold.targets[i] != fold.sources[0])
+    if (fold.targets[i] == fold.sources[0]) continue;
+    if (fold.streams) {
+      stream_copy(fold.targets[i], fold.sources[0], fold.bytes);
+    } else {
       std::memcpy(fold.targets[i], fold.sources[0], fold.bytes);
+    }
   }
 }
 

@@ -19,6 +19,7 @@ struct Fold {
   size_t bytes;
   double factor = 1;
   double divisor = 1;
+  bool streams = false;  // a plain copy goes past the cache
 };
 
 using FoldKernel = void (*)(const Fold&);

@@ -225,6 +225,16 @@ PriceList::PriceList(Specs specs, Collective collective, const Topology& topolog
 
 size_t PriceList::cheapest(size_t bytes, const Limits& limits) {
   if (limits.has_splits) bytes = 0;  // the ranks' sizes differ, and they must choose alike
+  const Question question{bytes, limits.has_splits, limits.needs_one_step_sum,
+                          limits.nccl_refusal.empty()};
+  if (question != last_question_) {
+    last_answer_ = search(bytes, limits);
+    last_question_ = question;
+  }
+  return last_answer_;
+}
+
+size_t PriceList::search(size_t bytes, const Limits& limits) {
   while (true) {
     size_t best = 0;
     float least = std::numeric_limits<float>::infinity();

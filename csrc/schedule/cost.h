@@ -48,10 +48,16 @@ class PriceList {
     bool is_floor;
   };
 
+  using Question = std::tuple<size_t, bool, bool, bool>;  // the size, and which limits hold
+
+  size_t search(size_t bytes, const Limits& limits);
+
   Specs specs_;
   Problem problem_;
   const Topology& topology_;
   std::vector<Entry> entries_;
+  std::optional<Question> last_question_;
+  size_t last_answer_ = 0;
 };
 
 }  // namespace meshccl

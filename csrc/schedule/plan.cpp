@@ -152,6 +152,25 @@ void mark_replies(PlanLane& lane) {
   }
 }
 
+void mark_only_uses(PlanLane& lane, const Plan& plan) {
+  std::vector<int> uses(plan.blocks.size());
+  for (const PlanRound& round : lane) {
+    for (const auto* steps : {&round.sends, &round.combines}) {
+      for (const Step& step : *steps) {
+        for (const Move& move : step.moves) {
+          if (move.from.buffer == Buffer::output || move.to.buffer == Buffer::output)
+            ++uses[move.block];
+        }
+      }
+    }
+  }
+  for (PlanRound& round : lane) {
+    for (Step& combine : round.combines) {
+      for (Move& move : combine.moves) move.is_only_use = uses[move.block] == 1;
+    }
+  }
+}
+
 void mark_last_combines(PlanLane& lane, const Blocks& completes, const Plan& plan) {
   std::unordered_set<int> unmarked(completes.begin(), completes.end());
   for (PlanRound& round : std::views::reverse(lane)) {
@@ -184,6 +203,7 @@ Plan make_plan(const Schedule& schedule, const Problem& problem, bool premultipl
     plan.scratch_slots = std::max(plan.scratch_slots, assign_locations(lane, plan));
     mark_overwrites(lane, plan);
     mark_replies(lane);
+    mark_only_uses(lane, plan);
     mark_last_combines(lane, schedule.lanes[index].completes.value_or(Blocks{}), plan);
   }
   return plan;

@@ -27,6 +27,7 @@ struct Move {
   Location from{};  // this rank's value, if the step reads it
   Location to{};    // for combines
   Scaling scaling = Scaling::none;
+  bool is_only_use = false;  // a combine writes the output here, and no other step touches that
 };
 
 // A send, or a combine.

@@ -93,7 +93,7 @@ Backend::WorkPtr Backend::hand_out(WorkPtr work, std::unique_ptr<ProfiledCall> p
 Backend::WorkPtr Backend::start(Request& request, c10d::OpType type, Milliseconds timeout,
                                 bool is_async) {
   const CallTensors& tensors = request.tensors();
-  require(!request.calls().empty(), tensors.call(), ": the list of tensors is empty");
+  require(!request.jobs().empty(), tensors.call(), ": the list of tensors is empty");
   check_not_in_handler(tensors.call());
   std::unique_ptr<ProfiledCall> profiled = ProfiledCall::begin(tensors);
   WorkPtr work = launch(request, type, timeout_for(timeout), needs_work(is_async));
@@ -104,7 +104,7 @@ Backend::WorkPtr Backend::launch(Request& request, c10d::OpType type, Millisecon
                                  bool is_async) {
   const std::shared_ptr<Communicator> core = communicator();
   const Device device = request.tensors().core_device();
-  for (Call& call : request.calls()) call.timeout = timeout;
+  for (Job& job : request.jobs()) job.call.timeout = timeout;
   // Only an asynchronous call can be held, so a blocking one that has to be is waited for here.
   const bool is_held = !is_async && !core->order(device).is_clear();
   WorkPtr work = reporting(*core, [&] {
@@ -119,8 +119,8 @@ Backend::WorkPtr Backend::launch(Request& request, c10d::OpType type, Millisecon
 Backend::WorkPtr Backend::start_on_cpu(Communicator& core, Request& request, c10d::OpType type,
                                        bool is_async) {
   const Spec* forced = forced_algorithm();
-  c10::SmallVector<Job, 1> jobs;
-  for (Call& call : request.calls()) jobs.push_back(core.prepare(std::move(call), forced));
+  const std::span<Job> jobs = request.jobs();
+  for (Job& job : jobs) core.prepare(job, forced);
   if (!is_async) {
     copy_in_at_turn(jobs[0], request.tensors());
     core.run(jobs);
@@ -140,8 +140,7 @@ Backend::WorkPtr Backend::start_on_cpu(Communicator& core, Request& request, c10
 Backend::WorkPtr Backend::start_on_gpu(Communicator& core, Request& request, c10d::OpType type,
                                        bool is_async) {
   CallTensors& tensors = request.tensors();
-  c10::SmallVector<Job, 1> jobs;
-  for (Call& call : request.calls()) jobs.push_back({std::move(call)});
+  const std::span<Job> jobs = request.jobs();
   GpuCircuit& circuit =
       core.prepare_on_gpu(jobs, forced_algorithm(), current_place(tensors.device()));
   for (Job& job : jobs) {

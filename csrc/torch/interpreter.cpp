@@ -26,8 +26,11 @@ struct Forced : c10::SafePyObject {
 
 using at::impl::ThreadLocalPythonObjects;
 
+// Spares most jobs a look-up in each call.
+std::atomic<bool> was_ever_forced = false;
+
 std::shared_ptr<c10::SafePyObject> forced_state() {
-  if (!ThreadLocalPythonObjects::contains(kForcedKey)) return nullptr;
+  if (!was_ever_forced || !ThreadLocalPythonObjects::contains(kForcedKey)) return nullptr;
   return ThreadLocalPythonObjects::get(kForcedKey);
 }
 
@@ -139,6 +142,7 @@ const Spec* forced_algorithm() {
 }
 
 void set_forced_algorithm(std::shared_ptr<const Spec> spec) {
+  was_ever_forced = true;
   ThreadLocalPythonObjects::set(kForcedKey,
                                 spec ? std::make_shared<Forced>(std::move(spec)) : nullptr);
 }

@@ -66,7 +66,7 @@ Request& Request::op(const c10d::ReduceOp& op) {
 }
 
 Call& Request::add(const at::Tensor& typical) {
-  Call& call = calls_.emplace_back();
+  Call& call = jobs_.emplace_back().call;
   const at::ScalarType dtype = typical.scalar_type();
   call.collective = collective_;
   call.root = root_;

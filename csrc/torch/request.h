@@ -25,7 +25,7 @@ class Request {
   // output shares memory with another's tensors, all of them still read what the caller passed.
   void keep_apart(c10::ArrayRef<TensorList> outputs, TensorList inputs);
 
-  void barrier() { calls_.push_back({}); }
+  void barrier() { jobs_.emplace_back(); }
 
   // all_reduce, broadcast and reduce.
   void whole(const at::Tensor& tensor);
@@ -52,7 +52,7 @@ class Request {
 
   void expect_count(size_t count, size_t expected, std::string_view what) const;
 
-  std::span<Call> calls() { return calls_; }
+  std::span<Job> jobs() { return jobs_; }  // each with its call alone
   CallTensors& tensors() { return tensors_; }
 
  private:
@@ -71,7 +71,7 @@ class Request {
   int ranks_;
   int root_ = 0;
   const c10d::ReduceOp* op_ = nullptr;
-  c10::SmallVector<Call, 1> calls_;
+  c10::SmallVector<Job, 1> jobs_;
   CallTensors tensors_;
 };
 

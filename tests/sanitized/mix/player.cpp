@@ -24,12 +24,14 @@ Player::Player(Store& store, const GroupOptions& options)
       communicator_(store, options) {}
 
 Job Player::prepare(const Exercise& exercise, Dice& dice) {
-  Call call = exercise.call;
+  Job job{exercise.call};
+  Call& call = job.call;
   call.timeout = timeout_;
   Specs specs = all_algorithms(call.collective, ranks_);
   if (call.has_splits) std::erase_if(specs, std::not_fn(serves_splits));
   const Spec forced = dice.pick(specs);
-  return communicator_.prepare(std::move(call), dice.one_in(4) ? nullptr : &forced);
+  communicator_.prepare(job, dice.one_in(4) ? nullptr : &forced);
+  return job;
 }
 
 // Whether it blocks is each rank's own choice.
@@ -112,12 +114,12 @@ void Player::play_transfers(Dice dice, int rounds) {
 }
 
 void Player::sum(Region values, Milliseconds timeout) {
-  Job job = communicator_.prepare({.collective = Collective::all_reduce,
-                                   .input = {values},
-                                   .output = {values},
-                                   .reduction = {DType::int32},
-                                   .timeout = timeout},
-                                  nullptr);
+  Job job{{.collective = Collective::all_reduce,
+           .input = {values},
+           .output = {values},
+           .reduction = {DType::int32},
+           .timeout = timeout}};
+  communicator_.prepare(job, nullptr);
   communicator_.run({&job, 1});
 }
 
