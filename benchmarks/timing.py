@@ -22,15 +22,21 @@ def seconds_per_call(call: Callable[[], object], calls: int) -> float:
     return float(seconds)
 
 
-def medians_in_turn(
+def samples_in_turn(
     sample: Callable[[Contender], float], contenders: Sequence[Contender], repeats: int
-) -> list[float]:
+) -> list[list[float]]:
     samples: list[list[float]] = [[] for _ in contenders]
     for repeat in range(repeats):
         for turn in range(len(contenders)):
             index = (turn + repeat) % len(contenders)
             samples[index].append(sample(contenders[index]))
-    return [statistics.median(times) for times in samples]
+    return samples
+
+
+def medians_in_turn(
+    sample: Callable[[Contender], float], contenders: Sequence[Contender], repeats: int
+) -> list[float]:
+    return [statistics.median(times) for times in samples_in_turn(sample, contenders, repeats)]
 
 
 def say(line: str) -> None:

@@ -1,7 +1,7 @@
 """Times meshccl against Gloo, Open MPI, MPICH, an idle backend and a plain copy.
 
-Results are checked. A time is the slowest rank's, and the median of the repeats; a ratio compares
-times from one job. No tuning file is read. `make bench` runs it.
+Results are checked. A time is the slowest rank's. A ratio compares times from one turn of one job,
+and is the median over the turns. No tuning file is read. `make bench` runs it.
 """
 
 import argparse
@@ -88,7 +88,7 @@ def run_jobs(races: list[str], repeats: int) -> Results:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="peers", description=__doc__)
     parser.add_argument("--races", nargs="+", choices=RACES, default=list(RACES))
-    parser.add_argument("--repeats", type=at_least(1), default=11)
+    parser.add_argument("--repeats", type=at_least(1), default=15)
     parser.add_argument("--plot", type=Path, metavar="FILE")
     options = parser.parse_args()
     results = run_jobs(options.races, options.repeats)

@@ -1,6 +1,9 @@
 """What is timed against what. A process can hold only one MPI, so each has jobs of its own."""
 
 import dataclasses
+from collections.abc import Callable
+from operator import truediv
+from statistics import median
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SHORT = (8, 64, 512, 4 * KIB)
@@ -38,13 +41,18 @@ RACES = {
     "growth": Race("all_reduce", (128 * MIB, 256 * MIB, 512 * MIB, GIB), (COPY,)),
 }
 
-# Seconds, by contender, from one job at one size.
-Heat = dict[str, float]
+# By contender, the seconds of each turn in one job at one size.
+Heat = dict[str, list[float]]
 
 # By race and size, a heat for each job.
 Results = dict[str, dict[int, list[Heat]]]
 
 
+def compared(heat: Heat, peer: str, compare: Callable[[float, float], float]) -> float:
+    """A peer's time against meshccl's. Turn by turn, since a machine's speed drifts."""
+    return median(map(compare, heat[peer], heat[OURS]))
+
+
 def ratio(heats: list[Heat], *peers: str) -> float:
     """The time of the fastest of `peers` over meshccl's in the same job."""
-    return min(heat[peer] / heat[OURS] for heat in heats for peer in peers if peer in heat)
+    return min(compared(heat, peer, truediv) for heat in heats for peer in peers if peer in heat)

@@ -13,9 +13,9 @@ from mpi4py import MPI
 
 from meshccl._workloads import Case, Workload
 from peers.races import COPY, GLOO, IDLE, MPIS, OURS, RACES, SHORT_FLOATS, Heat, Race
-from timing import medians_in_turn, seconds_per_call
+from timing import samples_in_turn, seconds_per_call
 
-SECONDS_PER_SAMPLE = 0.02
+SECONDS_PER_SAMPLE = 0.01
 CPU = torch.device("cpu")
 
 Call = Callable[[], object]
@@ -80,7 +80,7 @@ def run_heat(calls: dict[str, Call], repeats: int) -> Heat:
         calls[name]()  # or it would pay for the last contender's use of the cache
         return seconds_per_call(calls[name], counts[name])
 
-    return dict(zip(calls, medians_in_turn(sample, list(calls), repeats), strict=True))
+    return dict(zip(calls, samples_in_turn(sample, list(calls), repeats), strict=True))
 
 
 def main(folder: Path) -> None:

@@ -1,13 +1,13 @@
 """The results as Markdown tables, and as a plot."""
 
 from pathlib import Path
-from statistics import geometric_mean, mean
+from statistics import geometric_mean, median
 
 from matplotlib.figure import Figure
 
 from meshccl._plot.saving import save
 from meshccl._units import readable_bytes
-from peers.races import COPY, GLOO, MPICH, OPEN_MPI, OURS, RACES, Heat, Results, ratio
+from peers.races import COPY, GLOO, MPICH, OPEN_MPI, OURS, RACES, Results, ratio
 from peers.targets import TARGETS, Target
 
 COLOURS = {OURS: "C3", GLOO: "C0", OPEN_MPI: "C2", MPICH: "C1", COPY: "black"}
@@ -20,23 +20,20 @@ def title_of(name: str) -> str:
     return f"{race.collective}, {race.ranks} ranks" + (", TCP" if race.transport == "tcp" else "")
 
 
-def microseconds(heats: list[Heat], contender: str) -> float:
-    return 1e6 * mean(heat[contender] for heat in heats if contender in heat)
-
-
 def print_row(*cells: str) -> None:
     print("|", " | ".join(cells), "|")
 
 
 def print_times(results: Results) -> None:
+    """Peers as ratios, since times from two jobs cannot be compared."""
     for name, by_size in results.items():
-        contenders = [OURS, *RACES[name].peers]
-        print(f"\n{title_of(name)}, in µs\n")
-        print_row("Size", *contenders)
-        print_row(*["---:"] * (1 + len(contenders)))
+        peers = RACES[name].peers
+        print(f"\n{title_of(name)}: meshccl's time, and the others' as multiples of it\n")
+        print_row("Size", "µs", *peers)
+        print_row(*["---:"] * (2 + len(peers)))
         for size, heats in by_size.items():
-            cells = (f"{microseconds(heats, contender):,.1f}" for contender in contenders)
-            print_row(readable_bytes(size), *cells)
+            ratios = (f"{ratio(heats, peer):.2f}" for peer in peers)
+            print_row(readable_bytes(size), f"{median(heats[0][OURS]) * 1e6:,.1f}", *ratios)
 
 
 def bounds_of(target: Target) -> str:

@@ -13,9 +13,9 @@ from peers.races import (
     MIB,
     MPIS,
     OPEN_MPI,
-    OURS,
     SHORT_FLOATS,
     Heat,
+    compared,
     ratio,
 )
 
@@ -52,7 +52,7 @@ def in_copies(heats: list[Heat]) -> float:
 
 
 def microseconds_over_idle(heats: list[Heat]) -> float:
-    return (heats[0][OURS] - heats[0][IDLE]) * 1e6
+    return compared(heats[0], IDLE, lambda idle, ours: ours - idle) * 1e6
 
 
 TARGETS = [
