@@ -34,9 +34,7 @@ def instruction_sets(command):
 def fold(request):
     command = [build.built("fold_tool")]
     if request.param == "neon" and platform.machine() != "aarch64":
-        command = build.fold_tool_for_arm()
-        if command is None:
-            pytest.skip("needs aarch64-linux-gnu-g++ and qemu-aarch64")
+        command = build.under_qemu("fold_tool")
     if request.param not in instruction_sets(command):
         pytest.skip(f"this machine cannot run {request.param}")
 

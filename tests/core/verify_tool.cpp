@@ -112,7 +112,7 @@ Topology random_cluster(unsigned seed) {
                    .hop_count = 1,
                    .hops = {Seat::Hop{random() % 2, 0, PartKind::socket}}};
   }
-  return {seats, Fabric::cpu_memory, network};
+  return {seats, Fabric::shm_and_tcp, network};
 }
 
 struct Mistake {

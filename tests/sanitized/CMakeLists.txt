@@ -44,6 +44,13 @@ add_sanitized_tool(mix_tool_thread mix core_thread)
 add_sanitized_tool(mix_tool_address mix core_address)
 add_sanitized_tool(fuzz_tool fuzz core_address)
 
-# Or clang-tidy would read each file once for every sanitizer.
-set_target_properties(core_thread core_address mix_tool_address
+# With no sanitizer, for qemu.
+file(GLOB mix_sources CONFIGURE_DEPENDS mix/*.cpp)
+add_executable(mix_tool ${mix_sources})
+set_target_properties(mix_tool PROPERTIES UNITY_BUILD ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_include_directories(mix_tool PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(mix_tool PRIVATE meshccl_core)
+
+# Or clang-tidy would read each file once for every build of it.
+set_target_properties(core_thread core_address mix_tool_address mix_tool
   PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -48,11 +48,11 @@ def nvidia_file(name):
 
 
 @functools.cache
-def fold_tool_for_arm():
-    """The command that runs it under qemu, or None without a cross compiler and qemu."""
+def under_qemu(target):
+    """The command that runs it for aarch64. Skips the test without a cross compiler and qemu."""
     compiler, qemu = shutil.which("aarch64-linux-gnu-g++"), shutil.which("qemu-aarch64")
     if not compiler or not qemu:
-        return None
+        pytest.skip("needs aarch64-linux-gnu-g++ and qemu-aarch64")
     folder = ROOT / "build" / "tests-aarch64"
     options = [
         "-DCMAKE_SYSTEM_NAME=Linux",
@@ -60,5 +60,5 @@ def fold_tool_for_arm():
         f"-DCMAKE_CXX_COMPILER={compiler}",
         "-DCMAKE_EXE_LINKER_FLAGS=-static",
     ]
-    _build_in(folder, options, "fold_tool")
-    return [qemu, folder / "fold_tool"]
+    _build_in(folder, options, target)
+    return [qemu, folder / target]
