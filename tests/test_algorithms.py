@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 
 import meshccl
+from support.plans import SERVING_SPLITS
 from support.ranks import run_ranks
 from support.reference import all_gather_flat, assert_same, check_collective, values_of
 from support.routes import gpu_routes
@@ -89,8 +90,7 @@ def swap_uneven_blocks(me):
 
 
 def test_split_sizes_are_served_by_what_forwards_nothing_and_refused_by_the_rest(route):
-    direct = {"direct", "shift", "pairwise", "switched", "balanced"}
-    assert run_ranks(swap_uneven_blocks, 4, route=route) == [direct] * 4
+    assert run_ranks(swap_uneven_blocks, 4, route=route) == [set(SERVING_SPLITS)] * 4
 
 
 def mix_forms(me):

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 import meshccl
+from support.plans import SERVING_SPLITS
 from support.reference import all_gather_flat, reduce_scatter_flat, reduced
 
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -21,7 +22,6 @@ COLLECTIVES = (
     *("all_reduce", "all_gather", "reduce_scatter", "all_to_all"),
     *("broadcast", "reduce", "scatter", "gather", "barrier"),
 )
-SERVING_SPLITS = ("direct", "shift", "pairwise", "pairwise(pace=light)")
 
 algorithms = functools.cache(meshccl.algorithms)
 
@@ -70,7 +70,8 @@ class Call:
 
     def _any_spec(self):
         if self.kind == "all_to_all" and self._is_uneven:
-            return self._dice.choice(SERVING_SPLITS)
+            specs = algorithms(self.kind, self._size)
+            return self._dice.choice([spec for spec in specs if spec.startswith(SERVING_SPLITS)])
         if self.kind in COLLECTIVES:
             return self._dice.choice(algorithms(self.kind, self._size))
         return None

@@ -3,6 +3,9 @@
 import json
 from collections import Counter
 
+# The all-to-alls that forward nothing.
+SERVING_SPLITS = ("direct", "shift", "pairwise", "switched", "balanced")
+
 
 def messages_of(plan):
     return [message for messages in plan.rounds for message in messages]
