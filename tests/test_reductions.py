@@ -91,6 +91,18 @@ def test_every_reduction_of_every_dtype_gives_torchs_bits(route):
     run_ranks(reduce_every_dtype, 3, route=route)
 
 
+def multiply_by_nan(me):
+    cudas_nan = torch.tensor([0x7FFFFFFF], dtype=torch.int32).view(torch.float32)
+    for dtype in FLOATS:
+        vector = on_device(me, torch.ones(300).to(dtype))
+        dist.all_reduce(vector, dist._make_nccl_premul_sum(cudas_nan))
+        assert vector.cpu().double().isnan().all(), dtype
+
+
+def test_a_nan_whose_bits_are_all_set_is_not_rounded_into_a_number(route):
+    run_ranks(multiply_by_nan, 2, route=route)
+
+
 def reduce_in_every_way(me, cases, part_bytes):
     for dtype, name in cases:
         case = Case(me, dtype, name, part_bytes // dtype.itemsize + 1)

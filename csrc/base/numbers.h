@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <functional>
 #include <iterator>
 #include <numeric>
@@ -71,13 +71,13 @@ constexpr uint64_t mix(uint64_t hash, uint64_t value) {
 }
 
 // A word at a time, since every call hashes a few names.
-inline uint64_t mix(uint64_t hash, std::string_view text) {
-  uint64_t word = 0;
-  for (; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
-    std::memcpy(&word, text.data(), sizeof word);
-    hash = mix(hash, word);
+constexpr uint64_t mix(uint64_t hash, std::string_view text) {
+  std::array<char, sizeof(uint64_t)> letters{};
+  for (; text.size() >= letters.size(); text.remove_prefix(letters.size())) {
+    std::copy_n(text.data(), letters.size(), letters.data());
+    hash = mix(hash, std::bit_cast<uint64_t>(letters));
   }
-  word = 1;
+  uint64_t word = 1;
   for (const char letter : text) word = word << 8 | static_cast<unsigned char>(letter);
   return mix(hash, word);
 }

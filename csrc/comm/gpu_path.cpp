@@ -89,7 +89,7 @@ void GpuPath::choose(std::span<Job> jobs, const Spec* forced, const cuda::Engine
   }
   for (Job& job : jobs) {
     selector_->prepare(job, forced, terms);
-    if (job.plan == nullptr) job.workspace.bytes = cuda::nccl_workspace_bytes(job.call);
+    job.workspace.bytes = job.plan == nullptr ? cuda::nccl_workspace_bytes(job.call) : 0;
   }
 }
 

@@ -16,7 +16,7 @@ namespace meshccl {
 namespace {
 
 // Raised whenever ranks of two builds could no longer work together.
-constexpr int kWireVersion = 4;
+constexpr int kWireVersion = 5;
 
 struct Card {
   Token token{};

@@ -69,6 +69,7 @@ void Selector::prepare(Job& job, const Spec* forced, const Terms& terms) {
   job.sizes_are_shared =
       call.collective != Collective::all_to_all || (!call.has_splits && !allows_mixed_splits(spec));
   job.signature = sign(call, device_, problem.ranks, spec.text(), job.sizes_are_shared);
+  job.plan = nullptr;
   if (!has_schedule(spec)) return;
 
   if (sends_partial_sums(spec, problem.ranks)) keep_partial_sums_in_range(call, problem.ranks);

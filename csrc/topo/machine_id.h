@@ -25,6 +25,9 @@ inline uint64_t network_namespace_id() {
   return stat("/proc/thread-self/ns/net", &file) == 0 ? file.st_ino : random_word();
 }
 
+static_assert(mix(0, "model name") == 0x7aacc2833aaa44ca,
+              "saved tuning tables are keyed by this hash");
+
 // Of the first processor: x86 names its model, and Arm numbers it.
 inline uint64_t processor_model() {
   std::ifstream processors("/proc/cpuinfo");

@@ -9,8 +9,11 @@ import torch.distributed as dist
 
 import meshccl
 from meshccl._calls import backend_of
+from meshccl._loader import native
+from meshccl._topology import read_cluster
 from meshccl._tuning import file
 from meshccl._tuning.table import Key, Span
+from support.plans import cluster_file
 from support.ranks import run_ranks
 from support.reference import assert_same, check_collective
 
@@ -48,6 +51,14 @@ def test_version_1_opens(content, tmp_path):
     (tmp_path / "file").write_bytes(content)
     (table,) = file.read(tmp_path / "file").tables
     assert (table.key, table.choices) == (KEY, CHOICES)
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "key"), [(False, 0x48D498FEDB30EC0A), (True, 0xC1B27FE4972DE356)]
+)
+def test_a_topology_keeps_the_key_that_version_1_saved_its_tables_under(on_gpu, key, tmp_path):
+    cluster = read_cluster(cluster_file(tmp_path, hosts=2, ranks_per_host=2))
+    assert native.Topology(cluster, 4, on_gpu).digest() == key
 
 
 @pytest.mark.parametrize(

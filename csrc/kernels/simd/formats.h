@@ -58,10 +58,9 @@ Vector<Element> with_one_nan(Vector<Element> value) {
   return value;
 }
 
-// The same for 16-bit floats, on their bits: a comparison for twice as many elements.
-Shorts with_one_nan(Shorts codes, int16_t infinity, u16 nan) {
-  const auto magnitudes = __builtin_bit_cast(Vector<int16_t>, codes & 0x7fff);
-  return magnitudes > infinity ? nan : codes;
+// Of 16-bit floats, by their bits: one comparison for twice as many elements.
+Vector<int16_t> are_nan(Shorts codes, int16_t infinity) {
+  return __builtin_bit_cast(Vector<int16_t>, codes & 0x7fff) > infinity;
 }
 
 // The elements of one register in memory: short floats widen to several registers of float32.
@@ -103,7 +102,7 @@ struct Format<BFloat16> {
     const Shorts dropped = join_halves(even, odd << 16);
     const auto past_half = __builtin_bit_cast(Vector<int16_t>, (dropped | (kept & 1)) ^ 0x8000);
     const Shorts rounded = kept - __builtin_bit_cast(Shorts, past_half > 0);
-    return with_one_nan(rounded, kFloat32Infinity >> 16, kFloat32Nan >> 16);
+    return are_nan(kept, kFloat32Infinity >> 16) ? u16{kFloat32Nan >> 16} : rounded;
   }
 };
 
@@ -161,7 +160,8 @@ struct Format<Float16> {
 
   static Shorts pack(Value value) {
     constexpr int16_t kInfinity = 0x7c00;
-    return with_one_nan(pack_halves(value.parts[0], value.parts[1]), kInfinity, kFloat16Nan);
+    const Shorts codes = pack_halves(value.parts[0], value.parts[1]);
+    return are_nan(codes, kInfinity) ? kFloat16Nan : codes;
   }
 };
 
