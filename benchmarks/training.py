@@ -1,13 +1,12 @@
 """Times DDP and FSDP2 steps on meshccl and on Gloo, with a rank on every core.
 
-Two copies of a model take turns, and must end with the same loss. A time is the slowest rank's, and
-the median of the repeats. No tuning file is read. `make bench-training` runs it.
+Two copies of a model take turns, and must end with the same gradient. A time is the slowest
+rank's, and the median of the repeats. No tuning file is read. `make bench-training` runs it.
 """
 
 import argparse
 import functools
 import itertools
-import math
 import os
 
 import torch
@@ -15,6 +14,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
 from meshccl._arguments import at_least
@@ -42,14 +42,17 @@ class Trainer:
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1)
         torch.manual_seed(dist.get_rank())
         self.batch = torch.randn(rows, width)
-        self.loss = math.nan
 
     def step(self) -> None:
         self.optimizer.zero_grad()
-        loss = nn.functional.mse_loss(self.model(self.batch), self.batch)
-        loss.backward()
+        nn.functional.mse_loss(self.model(self.batch), self.batch).backward()
         self.optimizer.step()
-        self.loss = loss.item()
+
+    def gradient(self) -> torch.Tensor:
+        """This rank's part of the first layer's."""
+        gradient = next(self.model.parameters()).grad
+        assert gradient is not None
+        return gradient.to_local() if isinstance(gradient, DTensor) else gradient
 
 
 def compare(options: argparse.Namespace, _local_rank: int) -> int:
@@ -62,8 +65,9 @@ def compare(options: argparse.Namespace, _local_rank: int) -> int:
         ours, theirs = medians_in_turn(
             lambda trainer: seconds_per_call(trainer.step, 2), trainers, options.repeats
         )
-        if not math.isclose(trainers[0].loss, trainers[1].loss, rel_tol=1e-3):
-            raise SystemExit(f"the losses differ: {trainers[0].loss} and {trainers[1].loss}")
+        actual, expected = (trainer.gradient() for trainer in trainers)
+        if not (actual - expected).norm() < 1e-3 * expected.norm():
+            raise SystemExit(f"the gradients differ under {parallel}")
         times = f"{ours * 1e3:.1f} | {theirs * 1e3:.1f}"
         say(f"| {kind.title()} | {parallel} | {times} | {theirs / ours:.2f} |")
     return 0

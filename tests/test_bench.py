@@ -215,9 +215,9 @@ def bench_with_a_wrong_element_in_place(me, path):
     check = Workload.check_and_clear
 
     def spoiling(workload):
-        is_in_place = workload._input._base is workload._output
+        is_in_place = workload.input._base is workload.output
         if me.rank == 1 and is_in_place:
-            workload._output[0] += 1
+            workload.output[0] += 1
         return check(workload)
 
     with mock.patch.object(Workload, "check_and_clear", spoiling):

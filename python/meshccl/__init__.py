@@ -11,12 +11,14 @@ from meshccl._calls import Call, algorithm, history
 from meshccl._explain import Message, Plan, algorithms, explain
 from meshccl._options import Options
 from meshccl._tuning.session import tune
+from meshccl._version import __version__
 
 __all__ = [
     "Call",
     "Message",
     "Options",
     "Plan",
+    "__version__",
     "algorithm",
     "algorithms",
     "explain",

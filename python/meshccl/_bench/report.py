@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import importlib.metadata
 import json
 import socket
 import statistics
@@ -11,6 +10,7 @@ import torch
 
 from meshccl._bench.results import LeftOut, Row, case_columns
 from meshccl._bench.settings import REPEATS, Contender, Settings
+from meshccl._version import __version__
 
 FORMAT_VERSION = 1
 
@@ -52,20 +52,13 @@ class Report:
             "host": self.host,
             "date": self.date,
             "torch_version": str(torch.__version__),
-            "meshccl_version": _own_version(),
+            "meshccl_version": __version__,
             "timing": {**dataclasses.asdict(settings.timing), "repeats": REPEATS},
             "complete": self.is_complete,
             "results": [_row_as_json(row) for row in self.rows],
             "left_out": [_left_out_as_json(entry) for entry in self.left_out],
         }
         return json.dumps(content, indent=2)
-
-
-def _own_version() -> str | None:
-    try:
-        return importlib.metadata.version("meshccl")
-    except importlib.metadata.PackageNotFoundError:  # run from a source tree
-        return None
 
 
 def _row_as_json(row: Row) -> dict[str, object]:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import datetime
-import importlib.metadata
 import math
 import numbers
 import socket
@@ -26,6 +25,7 @@ from meshccl._tuning.rig import InterruptError, Rig
 from meshccl._tuning.scope import Scope, kind_of
 from meshccl._tuning.search import Search
 from meshccl._tuning.table import Choices, Key, Span, merged, rules_of
+from meshccl._version import __version__
 from meshccl._workloads import COLLECTIVES, Case, Workload
 
 
@@ -144,7 +144,7 @@ class _DeviceTuning:
             "on": socket.gethostname(),
             "hosts": len(self._topology.hosts()),
             "at": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
-            "meshccl": _own_version(),
+            "meshccl": __version__,
             "torch": str(torch.__version__),
         }
 
@@ -169,10 +169,3 @@ def _unforced() -> Iterator[None]:
         yield
     finally:
         native.force(forced)
-
-
-def _own_version() -> str:
-    try:
-        return importlib.metadata.version("meshccl")
-    except importlib.metadata.PackageNotFoundError:  # run from a checkout
-        return "unknown"
