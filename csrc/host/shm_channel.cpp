@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/numbers.h"
+#include "host/adaptive_copy.h"
 #include "host/channel.h"
 #include "host/shared_memory.h"
 #include "host/socket.h"
@@ -73,7 +74,12 @@ class ShmChannel final : public Channel {
     if (!has_room()) return false;
     std::byte* to = payload(next_outgoing(), header.bytes);
     for (const Piece piece : pieces) {
-      if (!piece.empty()) std::memcpy(to, piece.data(), piece.size());
+      if (piece.empty()) continue;
+      if (is_buffer_warm_) {
+        std::memcpy(to, piece.data(), piece.size());
+      } else {
+        copy_to_cold_buffer_(to, piece.data(), piece.size());
+      }
       to += piece.size();
     }
     post(header);
@@ -146,12 +152,14 @@ class ShmChannel final : public Channel {
   bool try_keep_buffer() {
     if (!is_long(header_.bytes) || !has_room()) return false;
     std::swap(next_incoming().buffer, next_outgoing().buffer);
+    is_buffer_warm_ = true;
     return true;
   }
 
   void post(const Header& header) {
     Slot& slot = next_outgoing();
     slot.header = header;
+    is_buffer_warm_ = false;
     publish(slot.number, ++sent_);
   }
 
@@ -187,6 +195,8 @@ class ShmChannel final : public Channel {
   uint64_t sent_ = 0;
   uint64_t known_released_ = 0;
   uint64_t received_ = 0;
+  bool is_buffer_warm_ = false;  // this end has just read the one for its next message
+  AdaptiveCopy copy_to_cold_buffer_;
   Header header_;
   bool has_header_ = false;
   bool has_kept_buffer_ = false;
