@@ -75,6 +75,7 @@ def plot(results: Results, path: Path) -> None:
         ticks = list(by_size)[:: 1 + len(by_size) // 4]
         axes.set_xticks(ticks, [readable_bytes(size) for size in ticks])
         low, high = axes.get_ylim()
+        low, high = axes.set_ylim(min(low, 0.5), max(high, 2))
         levels = [level for level in LEVELS if low <= level <= high]
         axes.set_yticks(levels, [f"{level:g}" for level in levels])
         axes.grid(alpha=0.3)
