@@ -74,7 +74,7 @@ constexpr uint64_t mix(uint64_t hash, uint64_t value) {
 constexpr uint64_t mix(uint64_t hash, std::string_view text) {
   std::array<char, sizeof(uint64_t)> letters{};
   for (; text.size() >= letters.size(); text.remove_prefix(letters.size())) {
-    std::copy_n(text.data(), letters.size(), letters.data());
+    std::copy_n(text.begin(), letters.size(), letters.begin());
     hash = mix(hash, std::bit_cast<uint64_t>(letters));
   }
   uint64_t word = 1;
