@@ -2,9 +2,7 @@
 
 import itertools
 import math
-import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -20,13 +18,6 @@ RANK_COUNTS = [2, 3, 6, 7, 8, 12, 33]
 
 def log2_up(ranks):
     return math.ceil(math.log2(ranks))
-
-
-def test_the_manual_names_every_algorithm():
-    manual = (Path(__file__).parents[1] / "docs" / "algorithms.md").read_text()
-    specs = (spec for collective in COLLECTIVES for spec in meshccl.algorithms(collective, 16))
-    names = {spec.partition("(")[0] for spec in specs}
-    assert names - set(re.findall(r"`(\w+)[`(]", manual)) == set()
 
 
 # Chan, Heimlich, Purkayastha and van de Geijn

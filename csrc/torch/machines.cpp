@@ -5,9 +5,9 @@
 #include "topo/cluster.h"
 #include "topo/detect.h"
 #include "topo/link_speeds.h"
+#include "torch/release_gil.h"
 
 namespace py = pybind11;
-#include "torch/release_gil.h"
 
 namespace meshccl {
 namespace {

@@ -42,8 +42,8 @@ std::vector<int64_t> gather_counts(const at::Tensor& own, int rank, int ranks, c
   const at::Tensor gathered = bytes_of(summaries).to(own.device());
   Request request(Collective::all_gather, rank, ranks);
   request.collect(gathered, gathered.chunk(ranks)[rank]);
-  request.jobs()[0].call.dtype_name =
-      "a sparse all_reduce's counts";  // if a peer's tensor is dense
+  // For the error that a peer with a dense tensor gets.
+  request.jobs()[0].call.dtype_name = "a sparse all_reduce's counts";
   run(request);
   bytes_of(summaries).copy_(gathered);
 
